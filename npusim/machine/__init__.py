@@ -1,0 +1,1 @@
+"""The simulated hardware: memories, cores, the scheduler and the instruction log."""

@@ -1,0 +1,1 @@
+"""Findings and traces as data, and their views."""
