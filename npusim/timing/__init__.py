@@ -1,0 +1,1 @@
+"""The cycle estimate, and the trace that shows it."""
