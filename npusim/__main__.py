@@ -1,0 +1,3 @@
+from npusim.tools.cli import main
+
+raise SystemExit(main())

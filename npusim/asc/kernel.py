@@ -1,0 +1,159 @@
+"""`asc.jit`: kernels stay ordinary Python functions, with typed scalars as their arguments and loop variables."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from operator import index
+from types import FunctionType, GenericAlias, MethodType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from npusim.asc.arguments import HostMemory, host_array
+from npusim.asc.runtime.config import KernelType
+from npusim.asc.scalars import Scalar, runtime_range, runtime_value
+from npusim.device import current_device
+from npusim.errors import InputError, NotModelledError
+from npusim.machine.core import NO_CORE, running
+from npusim.machine.frames import user_traceback
+
+# pyasc's options. Those that steer only its compiler are accepted and change nothing here.
+OPTIONS = frozenset(
+    {"kernel_type", "insert_sync", "auto_sync", "auto_sync_log", "verify_sync", "matmul_cube_only", "always_compile"}
+    | {"debug", "strip_loc", "print_ir_before_all", "run_passes", "opt_level", "bisheng_options"}
+    | {"capture_exceptions", "ir_multithreading", "core_num", "stream"}
+)
+_VECTOR_KERNELS = None, KernelType.AIV_ONLY, KernelType.MIX_AIV_1_0, KernelType.MIX_AIV_HARD_SYNC
+_NUMBERS = frozenset({int, float, bool})
+
+if TYPE_CHECKING:
+    T = TypeVar("T")
+    from typing import Annotated
+
+    ConstExpr = Annotated[T, "compile-time"]
+else:
+
+    class ConstExpr:
+        """Marks a parameter as a compile-time value, which keeps Python's arithmetic. `ConstExpr(x)` is just `x`."""
+
+        __class_getitem__ = classmethod(GenericAlias)
+
+        def __new__(cls, value):
+            return value
+
+        @staticmethod
+        def unwrap(value):
+            return value
+
+
+def _with_runtime_range(function: FunctionType) -> FunctionType:
+    """A twin that shares the module's globals but has its own builtins, so that host code keeps Python's `range`."""
+    scope, original = function.__globals__, function.__globals__.get("__builtins__", builtins)
+    scope["__builtins__"] = {**vars(builtins), "range": runtime_range}
+    try:
+        twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
+    finally:
+        scope["__builtins__"] = original
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+def _check_options(options: dict[str, Any]) -> None:
+    if unknown := options.keys() - OPTIONS:
+        raise TypeError(
+            f"unknown jit option {', '.join(sorted(unknown))}; the options are {', '.join(sorted(OPTIONS))}"
+        )
+
+
+class Kernel:
+    """`kernel[blocks](...)` launches it. Inside another kernel, call it like a function."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"asc.jit decorates a function, not {type(function).__name__}")
+        _check_options(options)
+        functools.update_wrapper(self, function)
+        self.name, self.options = function.__name__, options
+        self._function, self._signature = _with_runtime_range(function), inspect.signature(function)
+        parameters = self._signature.parameters
+        if clashes := OPTIONS & parameters.keys():
+            raise TypeError(f"a parameter of {self.name} has the name of a jit option: {', '.join(sorted(clashes))}")
+        self._constants = {name for name, parameter in parameters.items() if "ConstExpr" in str(parameter.annotation)}
+        self._constant_positions = {position for position, name in enumerate(parameters) if name in self._constants}
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if running.core is NO_CORE:
+            raise TypeError(f"give the number of blocks to launch a kernel: `{self.name}[8](...)`")
+        for position, value in enumerate(args):
+            if type(value) in _NUMBERS and position not in self._constant_positions:
+                args = (*args[:position], runtime_value(value), *args[position + 1 :])
+        if kwargs:
+            kwargs = {
+                name: value if name in self._constants else runtime_value(value) for name, value in kwargs.items()
+            }
+        result = self._function(*args, **kwargs)
+        if result is None:
+            return None
+        return tuple(map(runtime_value, result)) if type(result) in (tuple, list) else runtime_value(result)
+
+    def __getitem__(self, where: Any) -> Callable[..., None]:
+        blocks, *stream = where if isinstance(where, tuple) else (where,)
+        if len(stream) > 1 or not hasattr(blocks, "__index__"):
+            raise TypeError(
+                f"launch with `{self.name}[blocks](...)` or `{self.name}[blocks, stream](...)`, not {where!r}"
+            )
+        return functools.partial(self._launch, index(blocks))
+
+    def _launch(self, blocks: int, /, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        options = self.options | {name: kwargs.pop(name) for name in OPTIONS & kwargs.keys()}
+        if options.get("kernel_type") not in _VECTOR_KERNELS or options.get("matmul_cube_only"):
+            raise NotModelledError(f"{self.name} asks for cube cores, and the cube unit is not modelled")
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+        bound.apply_defaults()
+        arguments = bound.arguments
+        arrays = {name: array for name, value in arguments.items() if (array := host_array(value)) is not None}
+        memory = HostMemory(arrays)
+        for name in arguments.keys() - self._constants - arrays.keys():
+            arguments[name] = self._scalar_argument(name, arguments[name])
+        arguments.update(memory.pointers)
+        args, kwargs, device = bound.args, bound.kwargs, current_device()
+
+        def body() -> None:
+            self._function(*args, **kwargs)
+
+        auto_sync = options.get("auto_sync") is not False
+        try:
+            report = device.launch(self.name, sys._getframe(1), blocks, body, memory.allocations, auto_sync)
+        except Exception as error:
+            raise error.with_traceback(user_traceback(error.__traceback__) or error.__traceback__) from error.__cause__
+        memory.copy_back()
+        device.raise_errors(report)
+
+    def _scalar_argument(self, name: str, value: Any) -> Any:
+        if not isinstance(value, int | float | np.generic | Scalar | None):
+            raise TypeError(
+                f"argument `{name}` of {self.name} is a {type(value).__name__}; a kernel takes NumPy arrays, "
+                "CPU tensors and numbers, and other values only in a parameter annotated `asc.ConstExpr`"
+            )
+        scalar = runtime_value(value)
+        if type(value) is int and scalar.raw != value:
+            raise InputError(
+                f"argument `{name}` of {self.name} is {value}, but an int becomes int32: pass np.int64({value})"
+            )
+        return scalar
+
+
+def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Mark a kernel, or a function that kernels call. Use it bare, or with options: `jit(auto_sync=False)`."""
+    return functools.partial(Kernel, options=options) if fn is None else Kernel(fn, options)

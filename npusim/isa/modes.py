@@ -1,0 +1,92 @@
+"""Calls that set the core's mode registers. None of them needs a sync."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from npusim.dtypes import DataType, float16
+from npusim.isa.decoder import Decoder
+from npusim.isa.enums import MaskMode
+from npusim.isa.extent import WORD, mask_bits
+from npusim.isa.instruction import declare
+from npusim.isa.numbers import converter
+from npusim.isa.step import Step
+from npusim.machine.core import Core, running
+from npusim.machine.decoded import FULL_MASK
+from npusim.machine.lanes import REPEAT
+from npusim.machine.log import S
+from npusim.report.faults import Fault, Label
+from npusim.report.source import Site
+
+_ATOMIC_TYPES = "int8 int16 int32 float16 bfloat16 float32"
+# The modes that outlive a kernel and harm the next one, with the call that ends each.
+_LINGERING = {"atomic": ("an atomic mode", "set_atomic_none"), "counter": ("counter mode", "set_mask_norm")}
+
+
+def set_modes(decoder: Decoder, **changes: Any) -> Step:
+    decoder.next_modes = decoder.modes._replace(**changes)
+    lingering = next((field for field in _LINGERING if changes.get(field)), None)
+    if lingering is None:
+        return decoder.nothing()
+    return decoder.step(lambda _: _watch(running.core, lingering, decoder.site), 1)
+
+
+def _watch(core: Core, field: str, site: Site) -> None:
+    if field not in core.registers:
+        core.finalizers.append(partial(_check_ended, core, field))
+    core.registers[field] = site
+
+
+def _check_ended(core: Core, field: str) -> None:
+    if getattr(core.modes, field):
+        (what, cure), site = _LINGERING[field], core.registers[field]
+        notes = ["the register keeps its value, and the core's next kernel may not reset it"]
+        message, labels = f"the kernel ends with {what} still on", [Label(site, "turned on here")]
+        core.fault(
+            Fault("leak", field, message, labels, f"call `{site.prefix}{cure}()` at the end", notes, severity="warning")
+        )
+
+
+def _declare_switch(name: str, dsl_name: str, feature: str = "", **changes: Any) -> None:
+    def form(decoder: Decoder) -> Step:
+        decoder.require_feature(feature)
+        return set_modes(decoder, **changes)
+
+    declare(name, dsl_name, [form], pipe=S)
+
+
+def _declare_atomic(name: str, dsl_name: str, operation: str | None) -> None:
+    def form(decoder: Decoder, dtype: DataType) -> Step:
+        decoder.require_types("dtype", dtype)
+        return set_modes(decoder, atomic=operation or decoder.modes.atomic, atomic_type=dtype)
+
+    declare(name, dsl_name, [form], _ATOMIC_TYPES, pipe=S)
+
+
+def _mask_from_length(decoder: Decoder, length: int, dtype: DataType, mode: MaskMode = MaskMode.NORMAL) -> Step:
+    counter = decoder.modes.counter
+    decoder.modes = decoder.modes._replace(counter=mode == MaskMode.COUNTER)  # `mode` says only how to read `length`.
+    return set_modes(decoder, mask=mask_bits(decoder, "length", length, REPEAT // max(dtype.size, 2)), counter=counter)
+
+
+def _mask_from_words(
+    decoder: Decoder, mask_high: int, mask_low: int, dtype: DataType, mode: MaskMode = MaskMode.NORMAL
+) -> Step:
+    return set_modes(decoder, mask=(mask_high & WORD) << 64 | mask_low & WORD)
+
+
+def _deq_scale(decoder: Decoder, scale: float) -> Step:
+    return set_modes(decoder, deq_scale=float(converter(float16)(scale)))
+
+
+_declare_switch("SetMaskCount", "set_mask_count", "counter mode", counter=True)
+_declare_switch("SetMaskNorm", "set_mask_norm", counter=False)
+_declare_switch("ResetMask", "reset_mask", mask=FULL_MASK)
+declare("SetVectorMask", "set_vector_mask", [_mask_from_length, _mask_from_words], pipe=S)
+_declare_atomic("SetAtomicAdd", "set_atomic_add", "add")
+_declare_atomic("SetAtomicMax", "set_atomic_max", "max")
+_declare_atomic("SetAtomicMin", "set_atomic_min", "min")
+_declare_atomic("SetAtomicType", "set_atomic_type", None)
+_declare_switch("SetAtomicNone", "set_atomic_none", atomic=None, atomic_type=None)
+declare("SetDeqScale", "set_deq_scale", [_deq_scale], pipe=S)
