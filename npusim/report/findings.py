@@ -26,6 +26,7 @@ Kind = Literal[
     "operand-overlap",
     "stale-cache",
     "integer-overflow",
+    "not-portable",
 ]
 Severity = Literal["error", "warning"]
 
