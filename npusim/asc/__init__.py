@@ -9,6 +9,8 @@ from npusim.asc.pipe import TBuf, TPipe, get_tpipe_ptr
 from npusim.asc.queues import TQue, TQueBind
 from npusim.asc.scalars import ceildiv, number, static_range
 from npusim.asc.scalars import runtime_range as range
+from npusim.asc.shapes import ShapeInfo, TensorShape, array, get_shape_size
+from npusim.asc.struct import Field, Struct, StructField
 from npusim.asc.system import *
 from npusim.asc.tensors import GlobalAddress, GlobalTensor, LocalTensor
 from npusim.dtypes import *

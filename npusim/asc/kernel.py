@@ -16,6 +16,7 @@ import numpy as np
 from npusim.asc.arguments import HostMemory, host_array
 from npusim.asc.runtime.config import KernelType
 from npusim.asc.scalars import Scalar, runtime_range, runtime_value
+from npusim.asc.struct import Struct
 from npusim.device import current_device
 from npusim.errors import InputError, NotModelledError
 from npusim.machine.core import NO_CORE, running
@@ -67,6 +68,10 @@ def _check_options(options: dict[str, Any]) -> None:
         raise TypeError(
             f"unknown jit option {', '.join(sorted(unknown))}; the options are {', '.join(sorted(OPTIONS))}"
         )
+
+
+def _private(argument: Any) -> Any:
+    return argument.create_local() if isinstance(argument, Struct) else argument
 
 
 class Kernel:
@@ -130,7 +135,7 @@ class Kernel:
         args, kwargs, device = bound.args, bound.kwargs, current_device()
 
         def body() -> None:
-            self._function(*args, **kwargs)
+            self._function(*map(_private, args), **{name: _private(value) for name, value in kwargs.items()})
 
         auto_sync = options.get("auto_sync") is not False
         try:
@@ -141,10 +146,10 @@ class Kernel:
         device.raise_errors(report)
 
     def _scalar_argument(self, name: str, value: Any) -> Any:
-        if not isinstance(value, int | float | np.generic | Scalar | None):
+        if not isinstance(value, int | float | np.generic | Scalar | Struct | None):
             raise TypeError(
                 f"argument `{name}` of {self.name} is a {type(value).__name__}; a kernel takes NumPy arrays, "
-                "CPU tensors and numbers, and other values only in a parameter annotated `asc.ConstExpr`"
+                "CPU tensors, numbers and Structs, and other values only in a parameter annotated `asc.ConstExpr`"
             )
         scalar = runtime_value(value)
         if type(value) is int and scalar.raw != value:

@@ -10,6 +10,7 @@ from typing import Any
 
 from npusim.asc.queues import TQueBind, take_flag
 from npusim.asc.scalars import Int32
+from npusim.asc.shapes import ShapeInfo
 from npusim.asc.tensors import LocalTensor, check_dtype, check_position, set_aside
 from npusim.dtypes import DataType
 from npusim.isa.enums import HardEvent, TPosition
@@ -34,7 +35,10 @@ class TBuf:
 
     def get(self, dtype: DataType, len: Any = None, shape: Any = None) -> LocalTensor:
         """The whole buffer, or its first `len` elements."""
-        return self._tensor(_getframe(1), dtype, len, 0)
+        tensor = self._tensor(_getframe(1), dtype, len, 0)
+        if shape is not None:
+            tensor.shape_info = ShapeInfo(shape)
+        return tensor
 
     def get_with_offset(self, size: Any, buf_offset: Any, dtype: DataType) -> LocalTensor:
         """`size` elements from byte `buf_offset`."""

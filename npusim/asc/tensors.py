@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from npusim import dtypes
 from npusim.asc.scalars import Int32, Scalar, number, scalar_class
+from npusim.asc.shapes import ShapeInfo
 from npusim.dtypes import DataType
 from npusim.errors import NotModelledError
 from npusim.isa import scalar_access
@@ -86,7 +87,8 @@ def _offset(subscript: Any) -> int:
     if type(subscript) is slice:
         if subscript.stop is not None or subscript.step is not None:
             raise TypeError("a tensor takes only a start, as in `t[i:]`; the instruction's count gives the length")
-        subscript = 0 if subscript.start is None else subscript.start
+        if (subscript := subscript.start) is None:
+            return 0
     return subscript.raw if type(subscript) is Int32 else as_index(subscript)
 
 
@@ -107,6 +109,19 @@ class GlobalAddress:
 
 class _Tensor:
     __slots__ = ()
+    shape_info: ShapeInfo | None
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        return self.shape_info.dims if self.shape_info else None
+
+    def get_shape_info(self) -> ShapeInfo:
+        return self.shape_info or ShapeInfo()
+
+    def set_shape_info(self, shape_info: ShapeInfo) -> None:
+        if type(shape_info) is not ShapeInfo:
+            raise TypeError(f"set_shape_info takes a ShapeInfo, not {type(shape_info).__name__}")
+        self.shape_info = shape_info  # type: ignore[misc]
 
     def __setitem__(self, subscript: Any, value: Any) -> NoReturn:
         raise TypeError("`t[i]` is a sub-tensor, not an element: store one with `t.set_value(i, value)`")
@@ -124,9 +139,10 @@ _UNSET: Any = _Unset()
 
 
 class GlobalTensor(GlobalPointer, _Tensor):
-    __slots__ = ()
+    __slots__ = ("shape_info",)
 
     def __init__(self) -> None:
+        self.shape_info = None
         self.raw, self.window, self.offset = None, _UNSET, 0  # type: ignore[assignment]
 
     def set_global_buffer(self, buffer: GlobalAddress, buffer_size: Any = None) -> None:
@@ -144,7 +160,7 @@ class GlobalTensor(GlobalPointer, _Tensor):
 
     def __getitem__(self, subscript: Any) -> GlobalTensor:
         tail = _new(GlobalTensor)
-        tail.raw = self.raw
+        tail.raw, tail.shape_info = self.raw, self.shape_info
         tail.window = window = self.window
         tail.offset = self.offset + _offset(subscript) * window.dtype.size
         return tail
@@ -182,7 +198,7 @@ class LocalTensor(_Tensor):
     Without a size it reaches to the end of UB; without an address it has no memory until a queue gives it some.
     """
 
-    __slots__ = ("dtype", "kind", "position", "raw", "reading", "slot", "writing")
+    __slots__ = ("dtype", "kind", "position", "raw", "reading", "shape_info", "slot", "writing")
     raw: Place
     slot: Slot | None
     kind: type[Scalar]
@@ -192,6 +208,7 @@ class LocalTensor(_Tensor):
             pos, addr = None, pos
         self.dtype, self.position = check_dtype(dtype), check_position(TPosition.VECIN if pos is None else pos)
         self.raw, self.slot, self.reading, self.writing = None, None, _NO_RUN, _NO_RUN  # type: ignore[assignment]
+        self.shape_info = None
         if pos is not None or addr is not None:
             core, address, size = running.core, as_index(addr or 0), as_index(tile_size) * dtype.size
             room = size or max(core.chip.reserved_ub - address, 0)
@@ -199,10 +216,11 @@ class LocalTensor(_Tensor):
             self.raw = buffer.place(address, buffer.end, dtype)
 
     @staticmethod
-    def at(place: Place, position: TPosition, slot: Slot | None = None) -> LocalTensor:
+    def at(place: Place, position: TPosition, slot: Slot | None = None, shape: ShapeInfo | None = None) -> LocalTensor:
         tensor = _new(LocalTensor)
         tensor.raw, tensor.dtype, tensor.position, tensor.slot = place, place.dtype, position, slot
         tensor.reading = tensor.writing = _NO_RUN
+        tensor.shape_info = shape
         return tensor
 
     @property
@@ -217,7 +235,13 @@ class LocalTensor(_Tensor):
         self.raw, self.dtype, self.slot, self.reading, self.writing = place, place.dtype, slot, _NO_RUN, _NO_RUN
 
     def __getitem__(self, subscript: Any) -> LocalTensor:
-        return LocalTensor.at(self.place.tail(_offset(subscript)), self.position, self.slot)
+        place = (self.raw or self.place).tail(_offset(subscript))
+        return LocalTensor.at(place, self.position, self.slot, self.shape_info)
+
+    def set_shape_info(self, shape_info: ShapeInfo) -> None:
+        """The shape belongs to this object and its slices. It does not pass through a queue."""
+        super().set_shape_info(shape_info)
+        self.move_to(self.place, self.slot)
 
     def get_value(self, index: Any) -> Any:
         at, run = index.raw if type(index) is Int32 else as_index(index), self.reading
@@ -247,9 +271,8 @@ class LocalTensor(_Tensor):
 
     def reinterpret_cast(self, dtype: DataType) -> LocalTensor:
         place = self.place
-        return LocalTensor.at(
-            place.buffer.place(place.address, place.end, check_dtype(dtype)), self.position, self.slot
-        )
+        place = place.buffer.place(place.address, place.end, check_dtype(dtype))
+        return LocalTensor.at(place, self.position, self.slot, self.shape_info)
 
     def get_phy_addr(self, offset: Any = 0) -> Any:
         return number(self.place.tail(as_index(offset)).address, dtypes.uint64)

@@ -30,6 +30,14 @@ class CMPMODE(IntEnum):
     NE = 5
 
 
+class DataFormat(IntEnum):
+    ND = 0
+    NZ = 1
+    NCHW = 2
+    NC1HWC0 = 3
+    NHWC = 4
+
+
 class DcciDst(IntEnum):
     CACHELINE_ALL = 0
     CACHELINE_UB = 1
