@@ -5,13 +5,33 @@ from __future__ import annotations
 import tomllib
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import attrs
-import cattrs
 
 from npusim.errors import InputError
 
 DEFAULT_CHIP = "910b"
+# What a chip's file may list under `lacks` and `has`, besides the Ascend C names of instructions.
+FEATURES = {
+    "accumulator": "ReduceSum's count form adds its repeats in order, not as a tree",
+    "counter mode": "a mask that counts elements (SetMaskCount)",
+    "cross-core flags": "CrossCoreSetFlag and CrossCoreWaitFlag",
+    "DataCacheCleanAndInvalid": "flushing the scalar unit's cache",
+    "GatherMask pattern 7": "the built-in pattern that takes every element",
+    "hardware SyncAll": "SyncAll without a workspace",
+    "masked Compare": "Compare honours its mask",
+    "masked-group results": "a reduction writes a result for a block or pair with no lane enabled",
+    "ND/NZ DataCopy": "DataCopy that converts between the two layouts",
+    "ordered vector pipe": "vector instructions need no barrier between them",
+    "Select modes 1 and 2": "Select with a bit for every element",
+    "SIMT": "thread-level kernels",
+    "slice DataCopy": "DataCopy with SliceInfo",
+    "zero mask": "a mask with no lane does nothing, and is no error",
+}
+
+# A chip's file as TOML gives it.
+Table = dict[str, Any]
 
 
 @attrs.frozen
@@ -52,6 +72,8 @@ class Chip:
     cache_line: int
     saturates: bool
     timing: Timing
+    # Whether the timing constants come from measurements of this chip.
+    calibrated: bool = False
     lacks: frozenset[str] = frozenset()
     # An instruction's declaration lists its types on the 910b; these two give a chip's differences from that.
     extra_types: dict[str, list[str]] = attrs.Factory(dict)
@@ -63,16 +85,33 @@ def _bundled_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
+def _merged(base: Table, changes: Table) -> Table:
+    return base | {
+        key: _merged(base.get(key, {}), value) if isinstance(value, dict) else value for key, value in changes.items()
+    }
+
+
+def build_chip(table: Table, base: Chip | None) -> Chip:
+    """The chip that a valid file describes. What the file does not say is as on `base`."""
+    inherited: Table = attrs.asdict(base) | {"calibrated": False, "variants": {}} if base else {}
+    keys = _merged(inherited, {key: table[key] for key in table.keys() & attrs.fields_dict(Chip)})
+    keys["lacks"] = frozenset([*inherited.get("lacks", ()), *table.get("lacks", ())]).difference(table.get("has", ()))
+    costs = {name: VectorCost(**row) for name, row in keys["timing"]["vector"].items()}
+    keys["timing"] = Timing(**keys["timing"] | {"vector": costs})
+    return Chip(**keys)
+
+
 @cache
 def _read_bundled(path: Path) -> Chip:
-    return cattrs.structure(tomllib.loads(path.read_text(encoding="utf-8-sig")), Chip)
+    table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return build_chip(table, bundled_chip(table["base"]) if "base" in table else None)
 
 
 def bundled_chips() -> list[Chip]:
     return [_read_bundled(path) for path in _bundled_files().values()]
 
 
-def load_chip(name: str) -> Chip:
+def bundled_chip(name: str) -> Chip:
     """The chip with our name (`910b`) or one of the vendor's (`Ascend910B3`), in any letter case."""
     files, wanted = _bundled_files(), name.lower()
     if wanted in files:
@@ -82,3 +121,8 @@ def load_chip(name: str) -> Chip:
             if variant.lower() == wanted:
                 return attrs.evolve(chip, name=variant, **changes)  # type: ignore[arg-type]
     raise InputError(f"there is no chip {name!r}; choose {', '.join(files)} or a vendor's name such as Ascend910B3")
+
+
+def load_chip(name: str) -> Chip:
+    """A bundled chip by its name, or a user's own by the path of its TOML file."""
+    return bundled_chip(name)
