@@ -58,12 +58,21 @@ def declare(
         frame, core = get_frame(1), running.core
         if kwargs:
             args += tuple(kwargs.values())
-        # Tensors and typed scalars have an attribute `raw` that stands for them here.
-        key: Any = (call, id(frame.f_code), frame.f_lasti, core.mode, *map(getattr, args, _RAW, args), *kwargs)
+        # Tensors and typed scalars have an attribute `raw` that stands for them in the key.
+        key: Any
+        if len(args) == 3:  # Spelled out, the commonest lengths take a third of the time.
+            a, b, c = args
+            key = getattr(a, "raw", a), getattr(b, "raw", b), getattr(c, "raw", c)
+        elif len(args) == 4:
+            a, b, c, d = args
+            key = getattr(a, "raw", a), getattr(b, "raw", b), getattr(c, "raw", c), getattr(d, "raw", d)
+        else:
+            key = tuple(map(getattr, args, _RAW, args))
         if scalar:
-            at = 4 + _position(scalar, len(args), kwargs)
+            at = _position(scalar, len(args), kwargs) if kwargs else scalar.position
             if at < len(key) and type(key[at]) is not Place:
-                key = (*key[:at], 0, *key[at + 1 :])
+                key = key[:at] + key[at + 1 :]
+        key = call, id(frame.f_code), frame.f_lasti, core.mode, key, tuple(kwargs) if kwargs else None
         try:
             step = core.ready.get(key)
         except TypeError:

@@ -81,7 +81,7 @@ class _Transfer(Step):
         self.is_contiguous = lanes.is_dense and span == lanes.count
         hull = slice(lanes.footprint.lo, lanes.footprint.hi)
         self.ub: Any = memoryview(decoder.data)[hull] if self.is_contiguous else lanes.load(decoder.data)
-        self.zeros = ZEROS[hull]
+        self.zeros = ZEROS[: hull.stop - hull.start]
 
     def strided(self, array: Array, start: int) -> Array:
         """The bursts, in an array with one element per byte of the allocation."""
@@ -137,7 +137,7 @@ class Load(_Transfer):
                 self.shadow[:] = 0
             if self.pad:
                 self.pad()
-            core.emit(self.row + allocation.address + start)
+            core.emit(self.row + (allocation.address + start))
         else:
             check_global(core, self.op, operand, start, self.count)
             self.store(allocation, start)
@@ -184,7 +184,7 @@ class Store(_Transfer):
                 allocation.view[start:end] = self.ub
             else:
                 self.strided(allocation.bytes, start)[:] = self.ub
-            core.emit(self.row + allocation.address + start)
+            core.emit(self.row + (allocation.address + start))
         else:
             check_global(core, self.op, operand, start, self.count)
             self._store_values(allocation, start)

@@ -71,7 +71,12 @@ class Core:
 
     def control(self, name: str, frame: FrameType, kind: int, pipe: int = S, argument: int = 0) -> None:
         """Issue a call that touches no memory."""
-        self.emit(self.cache.control_op(name, self.cache.site(frame), kind, pipe).row + argument)
+        key = id(frame.f_code), frame.f_lasti, name, kind, pipe
+        row = self.cache.steps.get(key)
+        if row is None:
+            row = self.cache.control_op(name, self.cache.site(frame), kind, pipe).row
+            self.cache.remember(key, row, is_ready=False)
+        self.emit(row + argument)
         if len(self.log) >= CHUNK_ROWS:
             self.launch.flush()
 
