@@ -25,15 +25,37 @@ def classify(dst: Lanes, src: Lanes, per_repeat: int) -> Overlap | None:
         return None
     narrows = dst.address == src.address and (dst.dtype.itemsize < src.dtype.itemsize or dst.count < src.count)
     in_place = dst.address == src.address and dst.dtype.itemsize == src.dtype.itemsize
-    if (in_place or narrows) and dst.is_dense and src.is_dense:
+    # A widening source that ends no earlier than its destination is always read before it is overwritten.
+    stays_ahead = dst.dtype.itemsize > src.dtype.itemsize and src.footprint.hi >= dst.footprint.hi
+    if (in_place or narrows or stays_ahead) and dst.is_dense and src.is_dense:
+        return None
+    if in_place and _has_separate_rows(dst) and (dst.shape, dst.strides) == (src.shape, src.strides):
         return None
     written, read = _bytes_by_repeat(dst, per_repeat * dst.count / src.count), _bytes_by_repeat(src, per_repeat)
-    first_writer = np.full(max(dst.footprint.hi, src.footprint.hi), np.iinfo(np.int32).max, np.int32)
-    first_writer[written[0][::-1]] = written[1][::-1]
     if not narrows:
         shared = np.isin(read[1] << 32 | read[0], written[1] << 32 | written[0])
         if shared.any() and (len(read[0]) != len(written[0]) or (read[0] != written[0])[shared].any()):
             return Overlap.SHIFTED
+    return _feedback(written, read)
+
+
+def classify_reduction(dst: Lanes, dst_repeats: Array, src: Lanes, per_repeat: int) -> Overlap | None:
+    """A reduction may write into the repeats that it has read. `dst_repeats` has the repeat of each row of `dst`."""
+    if not dst.footprint.overlaps(src.footprint):
+        return None
+    addresses = dst.as_bytes().addresses().ravel()
+    return _feedback(
+        (addresses, dst_repeats.repeat(len(addresses) // len(dst_repeats))), _bytes_by_repeat(src, per_repeat)
+    )
+
+
+def _has_separate_rows(lanes: Lanes) -> bool:
+    return len(lanes.strides) == 2 and lanes.strides[0] >= lanes.shape[1] * lanes.strides[1]
+
+
+def _feedback(written: tuple[Array, Array], read: tuple[Array, Array]) -> Overlap | None:
+    first_writer = np.full(max(written[0].max(), read[0].max()) + 1, np.iinfo(np.int32).max, np.int32)
+    first_writer[written[0][::-1]] = written[1][::-1]
     return Overlap.FEEDBACK if (first_writer[read[0]] < read[1]).any() else None
 
 

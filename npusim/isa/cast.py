@@ -4,19 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import NoReturn
 
 import numpy as np
 
-from npusim.dtypes import Array, DataType, float16, int32
+from npusim.dtypes import Array, DataType, bfloat16, float16, float32, int32
+from npusim.errors import NotModelledError
+from npusim.isa import halves
 from npusim.isa.decoder import Decoder
 from npusim.isa.enums import RoundMode
-from npusim.isa.extent import Mask, count_extent, mask_extent, repeat_strides
+from npusim.isa.extent import Mask
 from npusim.isa.instruction import declare
-from npusim.isa.lanewise import Lanewise, Meaning, lanewise_step, widest
+from npusim.isa.lanewise import Lanewise, Meaning, count_step, mask_step
+from npusim.isa.modes import deq_register
 from npusim.isa.numbers import integer_range
 from npusim.isa.params import UnaryRepeatParams
 from npusim.isa.step import Step
 from npusim.machine.ub import Place
+
+__all__ = ["int4"]
+
+
+class _PackedType(DataType):
+    """A type with two elements to a byte. Kernels can name it, but any use says that it is not modelled."""
+
+    name = "int4"
+
+    def __getattr__(self, attribute: str) -> NoReturn:
+        if attribute in ("size", "bitwidth"):
+            raise NotModelledError("npusim does not model int4 tensors, nor Cast to and from them")
+        raise AttributeError(attribute)
+
+
+int4 = object.__new__(_PackedType)
 
 _FIVE = "RINT FLOOR CEIL ROUND TRUNC"
 _CONVERSIONS = {
@@ -66,38 +86,63 @@ def _exact_enough(x: Array) -> Array:
 
 
 def _to_float(dtype: DataType, mode: RoundMode, x: Array, out: Array) -> None:
-    if mode <= RoundMode.CAST_RINT and (x.dtype.kind not in "iu" or dtype.name != "bfloat16"):
-        out[...] = x
-        return
     precision, smallest = _FORMATS[dtype.name]
     wide = _exact_enough(x)
     unit = np.maximum(np.frexp(wide)[1] - precision, smallest)
     out[...] = np.where(np.isfinite(wide), np.ldexp(_TO_WHOLE[mode](np.ldexp(wide, -unit)), unit), wide)
 
 
+def _to_nearest(source: DataType, target: DataType) -> Meaning | None:
+    """The quick ways to round to a float type, ties to even."""
+    if (source, target) == (float16, float32):
+        return halves.widen
+    if target is float16 and (source is float32 or source.size <= 2):
+        return lambda x, out: halves.narrow(x.astype(np.float32, copy=False), out)
+    if target is bfloat16 and source is not float32:
+        return None  # ml_dtypes goes through float32, and so would round twice.
+    return lambda x, out: np.copyto(out, x, "unsafe")
+
+
+def _between_integers(dtype: DataType, saturates: bool, x: Array, out: Array) -> None:
+    (lowest, highest), own = integer_range(dtype), np.iinfo(x.dtype)
+    limits = x.dtype.type(max(lowest, own.min)), x.dtype.type(min(highest, own.max))
+    out[...] = x.clip(*limits) if saturates else x
+
+
 def _to_integer(dtype: DataType, mode: RoundMode, saturates: bool, x: Array, out: Array) -> None:
     lowest, highest = integer_range(dtype)
-    if x.dtype.kind in "iu":
-        own = np.iinfo(x.dtype)
-        out[...] = x.clip(max(lowest, own.min), min(highest, own.max)) if saturates else x
-        return
-    whole = np.nan_to_num(_TO_WHOLE[mode](x.astype(np.float64)), copy=False, posinf=np.inf, neginf=-np.inf)
+    holds_limits = np.float32 if dtype.size <= 2 and x.itemsize <= 4 else np.float64
+    whole = _TO_WHOLE[mode](halves.widen(x).astype(holds_limits, copy=False))
+    whole[np.isnan(whole) if saturates else ~np.isfinite(whole)] = 0
     if not saturates:
-        out[...] = np.fmod(np.nan_to_num(whole, posinf=0, neginf=0), 2.0**63).astype(np.int64)
-        return
-    out[...] = whole.clip(lowest, np.nextafter(highest + 1.0, 0))
-    if dtype.size == 8:
-        out[whole >= highest] = highest
+        low_bits = np.fmod(np.abs(whole), 2.0**64).astype(np.uint64)
+        out[...] = np.where(whole < 0, -low_bits, low_bits)
+    elif dtype.size < 8:
+        out[...] = whole.clip(lowest, highest)
+    else:
+        out[...] = whole.clip(float(lowest), np.nextafter(highest + 1.0, 0))
+        out[whole >= float(highest)] = highest
 
 
 def _to_whole_number(mode: RoundMode, x: Array, out: Array) -> None:
-    out[...] = np.where(np.isfinite(x), _TO_WHOLE[mode](x) + 0.0, x)  # Adding 0 turns -0 into +0.
+    wide = x.astype(np.float64)
+    out[...] = np.where(np.isfinite(wide), _TO_WHOLE[mode](wide) + 0.0, wide)  # Adding 0 turns -0 into +0.
 
 
 def conversion(source: DataType, target: DataType, mode: RoundMode, saturates: bool = True) -> Meaning:
+    if target.is_int() and source.is_int():
+        return partial(_between_integers, target, saturates)
     if target.is_int():
         return partial(_to_integer, target, mode, saturates)
-    return partial(_to_whole_number, mode) if source is target else partial(_to_float, target, mode)
+    if source is target:
+        return partial(_to_whole_number, mode)
+    return (mode <= RoundMode.CAST_RINT and _to_nearest(source, target)) or partial(_to_float, target, mode)
+
+
+def scaling_to_half(decoder: Decoder) -> Meaning:
+    """int32 becomes float16 only through the dequantisation scale."""
+    scale = deq_register(decoder, float)
+    return lambda x, out: np.copyto(out, x.astype(np.float64) * scale, "same_kind")
 
 
 def _prepare(decoder: Decoder) -> Meaning:
@@ -107,20 +152,16 @@ def _prepare(decoder: Decoder) -> Meaning:
         decoder.arguments["round_mode"],
     )
     decoder.require_types("round_mode", source, target, variant=mode.name)
-    if (source, target) != (int32, float16):
-        return conversion(source, target, mode, decoder.modes.cast_saturates)
-    scale = decoder.modes.deq_scale
-    if scale is None:
-        message = "Cast from int32 to float16 multiplies by the dequantisation scale, which has not been set"
-        decoder.reject("bad-parameter", None, message, "the scale is undefined here", "call `set_deq_scale(1.0)` first")
-    return lambda x, out: np.copyto(out, x * np.float64(scale), "same_kind")
+    if (source, target) == (int32, float16):
+        return scaling_to_half(decoder)
+    return conversion(source, target, mode, decoder.modes.cast_saturates)
 
 
 _CAST = Lanewise(np.copyto, prepare=_prepare)
 
 
 def _by_count(decoder: Decoder, dst: Place, src: Place, round_mode: RoundMode, count: int) -> Step:
-    return lanewise_step(decoder, _CAST, ["src"], count_extent(decoder, widest(decoder, "dst", "src")), {})
+    return count_step(decoder, _CAST, "src")
 
 
 def _by_mask(
@@ -133,8 +174,7 @@ def _by_mask(
     repeat_params: UnaryRepeatParams,
     is_set_mask: bool = True,
 ) -> Step:
-    extent = mask_extent(decoder, widest(decoder, "dst", "src"), is_set_mask)
-    return lanewise_step(decoder, _CAST, ["src"], extent, repeat_strides(decoder, "dst", "src"))
+    return mask_step(decoder, _CAST, is_set_mask, "src")
 
 
 declare("Cast", "cast", [_by_count, _by_mask], TYPES)

@@ -93,16 +93,23 @@ class Decoder:
         where = Label(self.site, label, self.param(name) if name else None)
         self.faults.append(Fault(kind, name or "call", message, [where], advice, notes, pipe=self.op.pipe_name))
 
+    def warn(self, kind: Kind, name: str, message: str, label: str, advice: str) -> None:
+        labels = [Label(self.site, label, self.param(name))]
+        self.faults.append(Fault(kind, name, message, labels, advice, severity="warning", pipe=self.op.pipe_name))
+
     def reject(self, kind: Kind, name: str | None, message: str, label: str, advice: str, *notes: str) -> NoReturn:
         self.fault(kind, name, message, label, advice, *notes)
         raise Rejected
+
+    def has(self, feature: str) -> bool:
+        return feature not in self.chip.lacks
 
     def require_instruction(self) -> None:
         self.require_feature(self.instruction.name)
 
     def require_feature(self, feature: str, name: str | None = None) -> None:
         """Reject an instruction, or a form of one, that the chip's file lists under `lacks`."""
-        if feature in self.chip.lacks:
+        if not self.has(feature):
             others = chips_with(lambda chip: feature not in chip.lacks)
             message = f"the {self.chip.name} has no {feature}"
             self.reject("unsupported", name, message, others, "use other instructions, or choose a chip with `--chip`")

@@ -112,14 +112,18 @@ def register_extent(decoder: Decoder, element_size: int, repeats: int) -> Extent
 
 
 def mask_extent(
-    decoder: Decoder, element_size: int, is_set_mask: bool, repeats_name: str = "repeat_times", most: int = MOST_REPEATS
+    decoder: Decoder,
+    element_size: int,
+    is_set_mask: bool,
+    repeats_name: str | None = "repeat_times",
+    most: int = MOST_REPEATS,
 ) -> Extent:
     """The forms with a `mask` argument, in normal or counter mode. `element_size` is that of the widest operand."""
     if is_set_mask:
         bits = mask_bits(decoder, "mask", decoder.arguments["mask"], REPEAT // element_size)
         decoder.next_modes = decoder.modes._replace(mask=bits)
     advice = f"split the work into calls of at most {most} repeats, or use the count form"
-    repeats = 1 if decoder.modes.counter else decoder.in_range(repeats_name, 0, most, advice=advice)
+    repeats = 1 if decoder.modes.counter or not repeats_name else decoder.in_range(repeats_name, 0, most, advice=advice)
     extent = register_extent(decoder, element_size, repeats)
     if not len(extent.active) or extent.total == 0:
         decoder.require_feature("zero mask", "mask")

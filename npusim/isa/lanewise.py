@@ -7,13 +7,15 @@ destination gets that as its first source.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npusim.checks.overlap import Overlap, classify
-from npusim.checks.undefined import Flow, Stage, lane_by_lane
-from npusim.isa import numbers
+from npusim.checks.undefined import BITS, Flow, Stage, lane_by_lane
+from npusim.dtypes import Array, float16, int16
+from npusim.isa import halves, numbers
 from npusim.isa.decoder import Decoder
 from npusim.isa.extent import Extent, Mask, count_extent, mask_extent, register_extent, repeat_strides
 from npusim.isa.params import BinaryRepeatParams, UnaryRepeatParams
@@ -35,6 +37,10 @@ class Lanewise(NamedTuple):
     saturates: bool = True
     # Further rules on the operands; it may give the meaning for them.
     prepare: Callable[[Decoder], Meaning | None] | None = None
+    # The meaning is one floating-point operation, so float16 lanes can take the faster way through float32.
+    rounds_once: bool = False
+    # From an integer operand's bytes and their undefined bits, the bits of the result that it decides by itself.
+    decides: Callable[[Array, Array], Array] | None = None
 
 
 def widest(decoder: Decoder, *names: str) -> int:
@@ -85,12 +91,48 @@ def lanewise_step(decoder: Decoder, how: Lanewise, names: Sequence[str], extent:
     sources = {"dst": decoder.read("dst", dst)} if how.reads_dst else {}
     for name in names:
         sources[name] = decoder.read(name, extent.lanes(decoder.arguments[name], *strides.get(name, ())))
+    # Approximate functions always go through float32, so that a lane's result does not depend on the count.
+    is_worth_widening = dst.count >= halves.FEWEST_LANES or not decoder.instruction.is_exact
+    if how.rounds_once and dst_type is float16 and is_worth_widening:
+        meaning = partial(halves.apply, meaning)
     if how.saturates and decoder.modes.saturates and numbers.can_saturate(dst_type):
         meaning = _saturating(meaning, dst_type)
     convert = numbers.converter(src_type) if decoder.instruction.scalar else None
     cycles = decoder.cycles(extent.repeats, max(dst_type.size, src_type.size))
-    if not _feeds_back(decoder, how, dst, sources, extent, strides):
-        return decoder.step(bind(decoder.data, meaning, dst, list(sources.values()), convert), cycles, how.flow)
+    if _feeds_back(decoder, how, dst, sources, extent, strides):
+        return _repeat_by_repeat(decoder, how, meaning, extent, convert, cycles)
+    compute = bind(decoder.data, meaning, dst, list(sources.values()), convert)
+    if not how.decides or not dst_type.is_int():
+        return decoder.step(compute, cycles, how.flow)
+    if convert:
+        return decoder.step(_defining_at_zero(decoder, compute, convert, dst), cycles, how.flow)
+    return decoder.step(compute, cycles, partial(_flow_with_values, decoder.data, how, sources), flow_is_pure=False)
+
+
+def _defining_at_zero(decoder: Decoder, compute: Meaning, convert: Any, dst: Lanes) -> Callable[[Any], None]:
+    """A scalar of 0 decides the whole result, whatever the lanes held."""
+    undefined, subscript = dst.as_bits().window(decoder.cache.ub.undefined)
+
+    def compute_and_define(scalar: Any) -> None:
+        compute(scalar)
+        if not convert(scalar):
+            undefined[subscript] = 0
+
+    return compute_and_define
+
+
+def _flow_with_values(data: bytearray, how: Lanewise, sources: dict[str, Lanes], *marks: Array) -> Array:
+    assert how.decides
+    result: Array = how.flow(*marks)
+    for lanes, own in zip(sources.values(), marks, strict=True):
+        result = result & ~(how.decides(lanes.as_bytes().load(data), own & BITS) & BITS)
+    return np.where(result & BITS, result, 0)
+
+
+def _repeat_by_repeat(
+    decoder: Decoder, how: Lanewise, meaning: Meaning, extent: Extent, convert: Any, cycles: int
+) -> Step:
+    dst = decoder.writes[0]
 
     def repeat(lanes: Lanes, number: int) -> Lanes:
         return lanes.row(number) if extent.total is None else lanes.part(number * extent.width, extent.width)
@@ -132,30 +174,34 @@ def _feeds_back(
 ) -> bool:
     """Check the overlap rules, and say whether repeats read what earlier ones wrote and so must run one by one."""
     feeds_back = False
+    accumulates = how.accumulates and decoder.arguments["dst"].dtype is not int16
     for name, lanes in sources.items():
+        if how.reads_dst and lanes.dtype != dst.dtype:
+            decoder.forbid_overlap(("dst", dst), (name, lanes))
+            continue
         rule = classify(dst, lanes, len(extent.active))
         if rule is Overlap.FEEDBACK:
             feeds_back = True
             stays = any(strides.get(operand, (1, 8))[1] == 0 for operand in ("dst", name))
-            if name == "dst" or (how.accumulates and name == "src1" and stays):
+            if name == "dst" or (accumulates and name == "src1" and stays):
                 continue
         if rule:
             decoder.forbid_overlap(("dst", dst), (name, lanes), rule)
     return feeds_back
 
 
-def _by_count(decoder: Decoder, how: Lanewise, *names: str) -> Step:
+def count_step(decoder: Decoder, how: Lanewise, *names: str) -> Step:
     return lanewise_step(decoder, how, names, count_extent(decoder, widest(decoder, "dst", *names)), {})
 
 
-def _by_mask(decoder: Decoder, how: Lanewise, is_set_mask: bool, *names: str) -> Step:
+def mask_step(decoder: Decoder, how: Lanewise, is_set_mask: bool, *names: str) -> Step:
     extent = mask_extent(decoder, widest(decoder, "dst", *names), is_set_mask)
     return lanewise_step(decoder, how, names, extent, repeat_strides(decoder, "dst", *names))
 
 
 def unary_forms(how: Lanewise) -> list[Callable[..., Step]]:
     def by_count(decoder: Decoder, dst: Place, src: Place, count: int) -> Step:
-        return _by_count(decoder, how, "src")
+        return count_step(decoder, how, "src")
 
     def by_mask(
         decoder: Decoder,
@@ -166,7 +212,7 @@ def unary_forms(how: Lanewise) -> list[Callable[..., Step]]:
         repeat_params: UnaryRepeatParams,
         is_set_mask: bool = True,
     ) -> Step:
-        return _by_mask(decoder, how, is_set_mask, "src")
+        return mask_step(decoder, how, is_set_mask, "src")
 
     return [by_count, by_mask]
 
@@ -174,7 +220,7 @@ def unary_forms(how: Lanewise) -> list[Callable[..., Step]]:
 def scalar_forms(how: Lanewise) -> list[Callable[..., Step]]:
     def by_count(decoder: Decoder, dst: Place, src: Place, scalar: float, count: int, is_set_mask: bool = True) -> Step:
         if is_set_mask:
-            return _by_count(decoder, how, "src")
+            return count_step(decoder, how, "src")
         return lanewise_step(decoder, how, ["src"], register_extent(decoder, dst.dtype.size, 1), {})
 
     def by_mask(
@@ -187,14 +233,14 @@ def scalar_forms(how: Lanewise) -> list[Callable[..., Step]]:
         repeat_params: UnaryRepeatParams,
         is_set_mask: bool = True,
     ) -> Step:
-        return _by_mask(decoder, how, is_set_mask, "src")
+        return mask_step(decoder, how, is_set_mask, "src")
 
     return [by_count, by_mask]
 
 
 def binary_forms(how: Lanewise) -> list[Callable[..., Step]]:
     def by_count(decoder: Decoder, dst: Place, src0: Place, src1: Place, count: int, is_set_mask: bool = True) -> Step:
-        return _by_count(decoder, how, "src0", "src1")  # pyasc drops `is_set_mask` in this form.
+        return count_step(decoder, how, "src0", "src1")  # pyasc drops `is_set_mask` in this form.
 
     def by_mask(
         decoder: Decoder,
@@ -206,6 +252,6 @@ def binary_forms(how: Lanewise) -> list[Callable[..., Step]]:
         repeat_params: BinaryRepeatParams,
         is_set_mask: bool = True,
     ) -> Step:
-        return _by_mask(decoder, how, is_set_mask, "src0", "src1")
+        return mask_step(decoder, how, is_set_mask, "src0", "src1")
 
     return [by_count, by_mask]
