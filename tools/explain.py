@@ -10,6 +10,7 @@ from npusim.errors import InputError
 from npusim.report.findings import Kind
 
 KINDS: tuple[str, ...] = get_args(Kind)
+SETTING = "The examples are kernel bodies. x and y are GlobalTensors, and a and b LocalTensors, of 64 float32 each."
 
 
 def page(kind: str) -> str:
@@ -23,4 +24,5 @@ def explain(kind: str | None) -> str:
     if name not in KINDS:
         hint = "".join(f"did you mean {match}? " for match in get_close_matches(name, KINDS, 1))
         raise InputError(f"there is no kind {kind!r}; {hint}`npusim explain` lists them")
-    return page(name).rstrip()
+    text = page(name).rstrip()
+    return text if "import " in text or "@asc.jit" in text else f"{text}\n\n{SETTING}"

@@ -49,7 +49,7 @@ def find_free(queue: TQueBind, frame: FrameType, slot: Slot | None) -> Slot:
         slot = slot.successor
     message = f"AllocTensor spins forever: no buffer of {{}} is free (it has {len(queue.slots)})"
     advice = "call `free_tensor` on every path through the loop, or give the queue more buffers"
-    queue.core.stop(_misuse(queue, frame, "exhausted", message, "nothing to hand out", advice, *queue.slots))
+    return queue.core.stop(_misuse(queue, frame, "exhausted", message, "nothing to hand out", advice, *queue.slots))
 
 
 def check_enque(queue: TQueBind, frame: FrameType, tensor: LocalTensor) -> Slot:
