@@ -146,7 +146,18 @@ def buffer_under_selects_scratch(pipe):
 
 
 FAULTS = {
-    "queue-misuse": [no_buffers, no_free_slot, deque_of_nothing, past_the_depth, enque_twice, double_free, free_to_another_queue, free_while_enqueued, enque_without_deque, mismatched_positions],
+    "queue-misuse": [
+        no_buffers,
+        no_free_slot,
+        deque_of_nothing,
+        past_the_depth,
+        enque_twice,
+        double_free,
+        free_to_another_queue,
+        free_while_enqueued,
+        enque_without_deque,
+        mismatched_positions,
+    ],
     "flag-misuse": [nine_slots, hand_picked_id_of_a_freed_slot, queue_takes_a_raised_id],
     "use-after-free": [sub_tensor_after_free],
     "leak": [never_freed],

@@ -50,7 +50,14 @@ def test_floats_round_like_numpy(dtype, operation, a, b):
 def test_the_left_run_time_operand_gives_the_type():
     i, wide, x = asc.number(3, asc.int32), asc.number(4, asc.int64), asc.number(2.5, asc.float32)
     results = [i * 0.5, 0.5 * i, 1.0 / i, i + wide, wide + i, x * i, i * x, x // 2, np.int64(2) * i]
-    expected = [(0, "int32")] * 3 + [(7, "int32"), (7, "int64"), (7.5, "float32"), (6, "int32"), (1.25, "float32"), (6, "int32")]
+    expected = [(0, "int32")] * 3 + [
+        (7, "int32"),
+        (7, "int64"),
+        (7.5, "float32"),
+        (6, "int32"),
+        (1.25, "float32"),
+        (6, "int32"),
+    ]
     assert [(result.raw, result.dtype.name) for result in results] == expected
 
 

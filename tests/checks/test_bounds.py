@@ -74,7 +74,10 @@ def test_the_suggested_copy_clears_the_finding(count, kind, tmp_path):
         (lambda x, t: asc.duplicate(t, 0.0, 17), "1 element (4 bytes) past the end"),
         (lambda x, t: asc.duplicate(t[-1024:], 0.0, 8), "before the start"),
         (lambda x, t: asc.duplicate(t, 0.0, 16, 1, 65535, 8), "past the end"),
-        (lambda x, t: asc.data_copy_pad(t[8:], x, asc.DataCopyExtParams(1, 32), asc.DataCopyPadParams(True, 1)), "past the end"),
+        (
+            lambda x, t: asc.data_copy_pad(t[8:], x, asc.DataCopyExtParams(1, 32), asc.DataCopyPadParams(True, 1)),
+            "past the end",
+        ),
     ],
 )
 def test_every_way_out_of_a_tensor_is_one_error(access, words):

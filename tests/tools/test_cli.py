@@ -37,9 +37,20 @@ def test_the_json_report_has_the_public_fields(tmp_path):
     outcome, report = run_target(script(tmp_path, RACE), tmp_path, "--chip", "ascend910b3")
     (finding,), (launch,) = report["findings"], report["launches"]
     assert (outcome.status, report["schema"]) == (1, 1)
-    assert [finding[key] for key in ("kind", "severity", "file", "line", "count")] == ["pipe-race", "error", str(tmp_path / "k.py"), 32, 1]
-    assert [related["line"] for related in finding["related"]] == [27]
-    assert [launch[key] for key in ("kernel", "chip", "blocks", "instructions")] == ["reset_tables", "Ascend910B3", 1, 8]
+    assert [finding[key] for key in ("kind", "severity", "file", "line", "count")] == [
+        "pipe-race",
+        "error",
+        str(tmp_path / "k.py"),
+        33,
+        1,
+    ]
+    assert [related["line"] for related in finding["related"]] == [28]
+    assert [launch[key] for key in ("kernel", "chip", "blocks", "instructions")] == [
+        "reset_tables",
+        "Ascend910B3",
+        1,
+        8,
+    ]
     assert launch["time_us"] > launch["cycles"] / 1800 > 0
 
 
@@ -58,11 +69,11 @@ def test_a_script_works_however_it_was_saved(saved, tmp_path):
     path.write_bytes(saved(RACE))
     (finding,) = run_target(path, tmp_path)[1]["findings"]
     span = finding["spans"][0]
-    assert (finding["line"], span["source"][span["column"] : span["end_column"]]) in [(32, "scratch"), (32, "缓冲")]
+    assert (finding["line"], span["source"][span["column"] : span["end_column"]]) in [(33, "scratch"), (33, "缓冲")]
     assert finding["fix"]["new"][0].strip().startswith("asc.set_flag")
 
 
-@pytest.mark.parametrize("line", [27, 32])
+@pytest.mark.parametrize("line", [28, 33])
 def test_a_silenced_finding_is_counted_but_fails_nothing(line, tmp_path):
     lines = RACE.splitlines()
     lines[line - 1] += "  # npusim: ignore[leak]"
@@ -88,7 +99,9 @@ def test_the_command_reports_on_a_scripts_own_device(tmp_path):
     assert (outcome.status, len(report["findings"]), report["launches"][0]["chip"]) == (1, 1, "Ascend910B4")
 
 
-@pytest.mark.parametrize(("ending", "status"), [("sys.exit()", 0), ("sys.exit(3)", 1), ("assert sys.argv[1:] == ['-v', 'a b']", 0)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("sys.exit()", 0), ("sys.exit(3)", 1), ("assert sys.argv[1:] == ['-v', 'a b']", 0)]
+)
 def test_a_scripts_arguments_and_exit_status(ending, status, tmp_path):
     assert command("run", script(tmp_path, f"import sys\n{ending}"), "--", "-v", "a b").status == status
 
@@ -128,7 +141,14 @@ def test_bad_usage_exits_2_with_the_cause(arguments, words, tmp_path, monkeypatc
 def test_the_ball_query_takes_the_users_files(tmp_path):
     np.save(tmp_path / "my points.npy", np.float32([[0, 5, 0.5], [0, 0, 0], [0, 0, 0]]))
     np.save(tmp_path / "centres.npy", np.float32([[0, 0, 0], [9, 9, 9]]))
-    files = ["--xyz", tmp_path / "my points.npy", "--center-xyz", tmp_path / "centres.npy", "--output", tmp_path / "idx.npy"]
+    files = [
+        "--xyz",
+        tmp_path / "my points.npy",
+        "--center-xyz",
+        tmp_path / "centres.npy",
+        "--output",
+        tmp_path / "idx.npy",
+    ]
     assert command("run", "stack_ball_query", "--", *files, "--radius", "1", "--sample-num", "3").status == 0
     assert np.load(tmp_path / "idx.npy").tolist() == [[0, 2, 0], [-1, -1, -1]]
 
@@ -146,7 +166,9 @@ def test_the_trace_has_named_lanes_apart_slices_and_an_arrow_from_each_set_to_it
     assert all(first[1] <= second[0] for lane in lanes.values() for first, second in pairwise(lane))
 
     def slice_under(event):
-        return next(name for start, end, name in lanes[event["pid"], event["tid"]] if start <= round(event["ts"] * 1000) < end)
+        return next(
+            name for start, end, name in lanes[event["pid"], event["tid"]] if start <= round(event["ts"] * 1000) < end
+        )
 
     starts, ends = ({event["id"]: event for event in events if event["ph"] == phase} for phase in "sf")
     assert len(starts) == len(ends) == sum(event["name"] == "WAIT_FLAG" for event in events)
@@ -157,10 +179,15 @@ def test_the_trace_has_named_lanes_apart_slices_and_an_arrow_from_each_set_to_it
 
 def test_the_listing_is_filtered_by_core_and_pipe():
     case = ROOT / "tests/cases/faults/last_core_loads_full_tile.py"
-    rows = [row.split() for row in command("run", case, "--listing", "--core", "3", "--pipe", "pipe_mte2").out.splitlines()[2:]]
+    rows = [
+        row.split()
+        for row in command("run", case, "--listing", "--core", "3", "--pipe", "pipe_mte2").out.splitlines()[2:]
+    ]
     assert {(row[2], row[4]) for row in rows} == {("3", "MTE2")}
     (copy,) = (" ".join(row[5:]) for row in rows if row[5] == "DataCopy")
-    assert copy.startswith(f"DataCopy {case.name}:30 W src UB[0x0:0x400] @512, R x_gm GM[0xc00:0x1000] @512 OUT OF BOUNDS")
+    assert copy.startswith(
+        f"DataCopy {case.name}:31 W src UB[0x0:0x400] @512, R x_gm GM[0xc00:0x1000] @512 OUT OF BOUNDS"
+    )
 
 
 def test_an_interrupted_write_leaves_the_old_report(tmp_path):
