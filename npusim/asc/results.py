@@ -9,6 +9,7 @@ import numpy as np
 
 from npusim.asc.scalars import number
 from npusim.checks.undefined import undefined_use
+from npusim.chips import Chip
 from npusim.dtypes import DataType, uint32
 from npusim.isa.decoder import chips_with
 from npusim.isa.modes import SATURATION_FIELDS, SaturationMode
@@ -16,6 +17,7 @@ from npusim.isa.reduce import EXTREME_REGISTER, SUM_REGISTER, extremes
 from npusim.machine.core import running
 from npusim.machine.log import EXECUTE
 from npusim.report.faults import Fault, Label
+from npusim.report.source import Site
 
 __all__ = [
     "get_acc_val",
@@ -26,17 +28,26 @@ __all__ = [
 ]
 
 
+def _is_supported(name: str, feature: str, site: Site) -> bool:
+    def has_it(chip: Chip) -> bool:
+        return feature not in chip.lacks
+
+    core = running.core
+    if not has_it(core.chip):
+        message, advice = f"the {core.chip.name} has no {name}", "do without it, or choose a chip with `--chip`"
+        core.fault(Fault("unsupported", "call", message, [Label(site, chips_with(has_it))], advice))
+    return has_it(core.chip)
+
+
 def _read(name: str, feature: str, register: str, writers: str, dtype: DataType) -> list[Any] | None:
     """What a register holds after its type and mark, or None, with a finding, if that is no value of this type."""
     core, frame = running.core, sys._getframe(2)
     core.control(name, frame, EXECUTE)
     site = core.cache.site(frame)
     held, mark, *contents = core.registers.get(register, (None, 0))
-    if not {name, feature}.isdisjoint(core.chip.lacks):
-        labels = [Label(site, chips_with(lambda chip: {name, feature}.isdisjoint(chip.lacks)))]
-        message, advice = f"the {core.chip.name} has no {name}", "read the reduction's destination instead"
-        core.fault(Fault("unsupported", "call", message, labels, advice))
-    elif held is None:
+    if not _is_supported(name, feature, site):
+        return None
+    if held is None:
         message, labels = f"{name} reads a register that nothing has written", [Label(site, "holds a leftover")]
         core.fault(Fault("uninitialized-read", "register", message, labels, f"call {writers} first"))
     elif held is not dtype:
@@ -61,7 +72,8 @@ def get_reduce_max_min_count(dtype: DataType) -> tuple[Any, Any]:
 
     ReduceMax and ReduceMin leave their value here too, but no usable index: it reads as 0.
     """
-    contents = _read("GetReduceMaxMinCount", "", EXTREME_REGISTER, "`whole_reduce_max` or `whole_reduce_min`", dtype)
+    name = "GetReduceMaxMinCount"
+    contents = _read(name, name, EXTREME_REGISTER, "`whole_reduce_max` or `whole_reduce_min`", dtype)
     if contents is None:
         return number(0, dtype), number(0, uint32)
     fold, values, indices = contents
@@ -70,6 +82,7 @@ def get_reduce_max_min_count(dtype: DataType) -> tuple[Any, Any]:
 
 
 def get_saturation_flag(mode: SaturationMode) -> bool:
+    _is_supported("GetSaturationFlag", "SetSaturationFlag", running.core.cache.site(sys._getframe(1)))
     return bool(getattr(running.core.modes, SATURATION_FIELDS[SaturationMode(mode)]))
 
 

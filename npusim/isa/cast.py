@@ -25,18 +25,17 @@ from npusim.machine.ub import Place
 __all__ = ["int4"]
 
 
-class _PackedType(DataType):
-    """A type with two elements to a byte. Kernels can name it, but any use says that it is not modelled."""
+class _HalfByte(int):
+    """The size of int4. Kernels can name the type, but whatever needs its size learns that it is not modelled."""
 
-    name = "int4"
+    def _refuse(self, *_: object) -> NoReturn:
+        raise NotModelledError("npusim does not model int4 tensors, nor Cast to and from them")
 
-    def __getattr__(self, attribute: str) -> NoReturn:
-        if attribute in ("size", "bitwidth"):
-            raise NotModelledError("npusim does not model int4 tensors, nor Cast to and from them")
-        raise AttributeError(attribute)
+    __bool__ = __index__ = __mul__ = __rmul__ = __rfloordiv__ = _refuse
 
 
-int4 = object.__new__(_PackedType)
+int4 = object.__new__(DataType)
+int4.name, int4.bitwidth, int4.size = "int4", 4, _HalfByte()
 
 _FIVE = "RINT FLOOR CEIL ROUND TRUNC"
 _CONVERSIONS = {

@@ -289,7 +289,7 @@ def _repeat_sum(
     dst: Place,
     src: Place,
     repeat_time: int,
-    mask: int,
+    mask: Mask,
     dst_blk_stride: int,
     src_blk_stride: int,
     dst_rep_stride: int,
