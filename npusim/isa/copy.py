@@ -2,63 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-import numpy as np
-
 from npusim.checks import bounds
-from npusim.checks.overlap import Overlap
-from npusim.checks.undefined import bit_by_bit
 from npusim.dtypes import DataType
+from npusim.isa import layouts
+from npusim.isa.bursts import copied_type, move, padded_load
+from npusim.isa.cube import DataCopyCO12DstParams, DataCopyEnhancedParams, not_modelled
 from npusim.isa.decoder import Decoder
+from npusim.isa.enums import TPosition
 from npusim.isa.instruction import declare
+from npusim.isa.modes import set_modes
 from npusim.isa.numbers import converter
 from npusim.isa.params import DataCopyExtParams, DataCopyPadExtParams, DataCopyPadParams, DataCopyParams
 from npusim.isa.step import Step
-from npusim.isa.transfer import Bursts, Load, Store
+from npusim.isa.transfer import Bursts
 from npusim.machine import log
 from npusim.machine.gm import GlobalPlace
-from npusim.machine.lanes import BLOCK, BYTE, REPEAT, Lanes, round_up
+from npusim.machine.lanes import BLOCK, round_up
 from npusim.machine.ub import BACKING_SIZE, Place
 
 TYPES = "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32 float64"
 MOST_BURSTS = 4095
 Either = Place | GlobalPlace
-
-
-def copied_type(decoder: Decoder) -> DataType:
-    """Check a copy's two tensors and put it on its pipe."""
-    is_global = [isinstance(decoder.arguments[name], GlobalPlace) for name in ("dst", "src")]
-    if all(is_global):
-        raise TypeError(
-            f"{decoder.instruction.dsl_name} cannot go from GM to GM: copy into a LocalTensor and out again"
-        )
-    decoder.op.pipe = log.MTE3 if is_global[0] else log.MTE2 if is_global[1] else log.V
-    dtype = decoder.same_type("dst", "src")
-    decoder.require_types("src", dtype)
-    return dtype
-
-
-def move(
-    decoder: Decoder, count: int, length: int, src_pitch: int, dst_pitch: int, shifts: tuple[int, int] = (0, 0)
-) -> Step:
-    """The step that copies bursts from `src` to `dst`, whichever memories those are in. All sizes are in bytes."""
-    dst, src, (src_shift, dst_shift) = decoder.arguments["dst"], decoder.arguments["src"], shifts
-    if not count or not length:
-        return decoder.nothing()
-    if isinstance(src, GlobalPlace):
-        return Load(decoder, Bursts(count, length, dst_pitch, src_pitch, dst_shift, src_shift))
-    if isinstance(dst, GlobalPlace):
-        return Store(decoder, Bursts(count, length, src_pitch, dst_pitch, src_shift, dst_shift))
-    target = decoder.write("dst", Lanes(dst.address + dst_shift, BYTE, (count, length), (dst_pitch, 1)))
-    source = decoder.read("src", Lanes(src.address + src_shift, BYTE, (count, length), (src_pitch, 1)))
-    # Copying towards lower addresses never overtakes its own reads.
-    if (target.address > source.address or (count > 1 and dst_pitch > src_pitch)) and target.footprint.overlaps(
-        source.footprint
-    ):
-        decoder.forbid_overlap(("dst", target), ("src", source), Overlap.FEEDBACK)
-    out, values = target.load(decoder.data), source.load(decoder.data)
-    return decoder.step(lambda _: np.copyto(out, values), decoder.cycles(count * -(-length // REPEAT), 4), bit_by_bit)
 
 
 def _by_count(decoder: Decoder, dst: Either, src: Either, count: int) -> Step:
@@ -74,16 +38,23 @@ def _by_count(decoder: Decoder, dst: Either, src: Either, count: int) -> Step:
     return move(decoder, 1, whole, whole, whole)
 
 
-def by_blocks(decoder: Decoder, name: str) -> Step:
-    """The copy that the DataCopyParams argument `name` describes."""
+def _by_blocks(decoder: Decoder, dst: Either, src: Either, repeat_params: DataCopyParams) -> Step:
     copied_type(decoder)
-    count = decoder.in_range(name, 0, MOST_BURSTS, "block_count")
-    length, src_gap, dst_gap = (BLOCK * decoder.in_range(name, 0, 65535, field) for field in DataCopyParams._fields[1:])
+    count = decoder.in_range("repeat_params", 0, MOST_BURSTS, "block_count")
+    length, src_gap, dst_gap = (
+        BLOCK * decoder.in_range("repeat_params", 0, 65535, field) for field in repeat_params._fields[1:]
+    )
     return move(decoder, count, length, length + src_gap, length + dst_gap)
 
 
-def _by_blocks(decoder: Decoder, dst: Either, src: Either, repeat_params: DataCopyParams) -> Step:
-    return by_blocks(decoder, "repeat_params")
+def _enhanced(
+    decoder: Decoder, dst: Either, src: Either, repeat_params: DataCopyParams, enhanced_params: DataCopyEnhancedParams
+) -> Step:
+    return _by_blocks(decoder, dst, src, repeat_params)
+
+
+def _from_l0c(decoder: Decoder, dst: Either, src: Place, intri_params: DataCopyCO12DstParams) -> Step:
+    not_modelled("DataCopy with DataCopyCO12DstParams reads L0C")
 
 
 def _exact_bursts(decoder: Decoder, dtype: DataType) -> tuple[int, int, int, int]:
@@ -111,26 +82,10 @@ def _pad_value(decoder: Decoder, dtype: DataType, pad: DataCopyPadExtParams | Da
             decoder.fault("bad-parameter", "pad_params", message, f"padding_value = {pad.padding_value}", "pad with 0")
         as_type = dtype if isinstance(pad, DataCopyPadExtParams) else DataType(f"uint{dtype.bitwidth}")
         decoder.next_modes = decoder.modes._replace(pad_value=converter(as_type)(pad.padding_value).tobytes())
-    value = decoder.next_modes.pad_value
-    return value and (value * dtype.size)[: dtype.size]
-
-
-def _padder(decoder: Decoder, rows: Lanes, left: int, length: int, value: bytes | None) -> Callable[[], None]:
-    """Fills each row outside its data with `value`; if there is none, with undefined copies of its first element."""
-    ub = decoder.cache.ub
-    parts = [part for part in (slice(0, left), slice(left + length, rows.shape[1])) if part.start < part.stop]
-    data, undefined, origin = (rows.as_bits().load(plane) for plane in (ub.data, ub.undefined, ub.origin))
-    filler = data[:, left : left + 1] if value is None else np.frombuffer(value, data.dtype)
-    bits = np.iinfo(data.dtype).max if value is None else 0
-    views = [(data[:, part], undefined[:, part], origin[:, part]) for part in parts]
-
-    def pad() -> None:
-        for values, shadow, origins in views:
-            values[:] = filler
-            shadow.fill(bits)
-            origins.fill(0)
-
-    return pad
+    value: bytes | float | None = decoder.next_modes.pad_value
+    if isinstance(value, bytes):
+        return (value * dtype.size)[: dtype.size]
+    return None if value is None else converter(dtype)(value).tobytes()
 
 
 def _padded_load(
@@ -153,12 +108,8 @@ def _padded_load(
         return decoder.nothing()
     width = round_up(length + (left + right) * dtype.size)
     bursts = Bursts(count, length, width + ub_gap * BLOCK, length + gm_gap, left * dtype.size)
-    rows = Lanes(dst.address, dtype.numpy, (count, width // dtype.size), (bursts.ub_pitch, dtype.size))
-    step = Load(decoder, bursts, rows.footprint)
-    if width > length:
-        # With no padding asked for, the hardware completes the block with the first element, not with the value.
-        step.pad = _padder(decoder, rows, left, length // dtype.size, value if left or right else None)
-    return step
+    # With no padding asked for, the hardware completes the block with the first element, not with the value.
+    return padded_load(decoder, bursts, bursts.ub_shift, width, value if left or right else None)
 
 
 def _exact_store(
@@ -168,5 +119,24 @@ def _exact_store(
     return move(decoder, count, length, round_up(length) + ub_gap * BLOCK, length + gm_gap)
 
 
-declare("DataCopy", "data_copy", [_by_count, _by_blocks], TYPES, pipe=log.MTE2)
-declare("DataCopyPad", "data_copy_pad", [_padded_load, _exact_store], TYPES, pipe=log.MTE2)
+def _to_l1(
+    decoder: Decoder,
+    dst: Place,
+    src: Place,
+    data_copy_params: DataCopyExtParams | DataCopyParams,
+    nd2nz_params: layouts.Nd2NzParams,
+) -> Step:
+    not_modelled("DataCopyPad with Nd2NzParams writes to L1")
+
+
+def _set_pad_value(decoder: Decoder, padding_value: float, pos: TPosition | None = TPosition.MAX) -> Step:
+    """The register keeps the number, and a copy converts it to its own type."""
+    if pos not in (None, TPosition.MAX, TPosition.VECIN, TPosition.VECOUT):
+        raise ValueError("set_pad_value takes the position VECIN, VECOUT or MAX")
+    return set_modes(decoder, pad_value=padding_value)
+
+
+_FORMS = _by_count, _by_blocks, _enhanced, layouts.by_slices, layouts.to_nz, layouts.from_nz, _from_l0c
+declare("DataCopy", "data_copy", _FORMS, TYPES, pipe=log.MTE2)
+declare("DataCopyPad", "data_copy_pad", [_padded_load, _exact_store, _to_l1], TYPES, pipe=log.MTE2)
+declare("SetPadValue", "set_pad_value", [_set_pad_value], pipe=log.S)
