@@ -110,7 +110,8 @@ def _zero_lanes(values: Array, undefined: Array) -> Array:
 
 
 def _relu(x: Array, out: Array) -> None:
-    maximum(x, x.dtype.type(0), out)
+    zero = x.dtype.type(0)
+    np.add(np.maximum(x, zero, out=out), zero, out=out)  # Adding 0 turns -0 into +0.
 
 
 def then_relu(meaning: Meaning) -> Meaning:

@@ -61,12 +61,25 @@ def destination(decoder: Decoder, extent: Extent, strides: Strides) -> Lanes:
     return decoder.write("dst", lanes)
 
 
+def _with_float(ufunc: np.ufunc, source: Array, out: Array) -> Callable[[Any], None]:
+    """A ufunc takes an array with no axes in half the time that it takes a NumPy scalar."""
+    cell = np.empty((), source.dtype)
+
+    def compute(scalar: Any) -> None:
+        cell[()] = float(getattr(scalar, "raw", scalar))
+        ufunc(source, cell, out)
+
+    return compute
+
+
 def bind(
     data: bytearray, meaning: Meaning, dst: Lanes, sources: Sequence[Lanes], convert: Any
 ) -> Callable[[Any], object]:
     """A function of the scalar operand that applies the meaning to these lanes."""
     if dst.index is None and all(source.index is None for source in sources):
         out, views = dst.load(data), [source.load(data) for source in sources]
+        if convert and isinstance(meaning, np.ufunc) and out.dtype.kind == "f":
+            return _with_float(meaning, views[0], out)
         if convert:
             return lambda scalar: meaning(*views, convert(scalar), out=out)
         return lambda _: meaning(*views, out=out)

@@ -64,9 +64,9 @@ class _Selection:
             first, *second = (window[index] for window, index in self._sources)
             chosen = self._unpack(bits.values)
             out[subscript] = np.where(chosen, first, second[0] if second else other[:size].view(out.dtype))
-            if bits.marks.any():
+            if np.count_nonzero(bits.marks):
                 self._add_doubt((bits.marks[self._positions // 8] | BITS) * self._unpack(bits.marks.astype(np.uint8)))
-            if not second and other_marks[:size].any():
+            if not second and np.count_nonzero(other_marks[:size]):
                 self._add_doubt(whole_lanes(other_marks[None, :size]) * ~chosen)
             then(bits)
 

@@ -116,6 +116,13 @@ def test_max_and_min_order_zeros_and_keep_nan(dtype, copies):
     assert_same(low, [-0.0, -0.0, np.nan, np.nan] * copies)
 
 
+@pytest.mark.parametrize("copies", [1, 256])
+def test_relu_clears_negative_zero_and_keeps_nan(copies):
+    x = np.array([-0.0, np.nan, -np.inf, 2] * copies, np.float16)
+    run_clean(lambda x: asc.relu(x, x, 4 * copies), x)
+    assert_same(x, [0.0, np.nan, 0.0, 2] * copies)
+
+
 @pytest.mark.parametrize("amount", [0, 1, 5, 16])
 @pytest.mark.parametrize("dtype", ["int16", "uint16"])
 def test_shift_right_rounds_signed_types_only(dtype, amount):
