@@ -197,12 +197,13 @@ class _ByAddress(Step):
         return [address for _, lanes in self.tables for address in lanes.load(core.ub.data).tolist()]
 
     def _place_at(self, core: Core, known: dict[int, Place], address: int) -> Place:
-        """For a computed address: the tensor that it falls in, or else all of UB."""
-        below = [start for start, place in known.items() if start <= address < place.end]
-        if below:
-            place = known[max(below)]
-            return place.buffer.place(address, place.end, place.dtype)
+        """For a computed address: the tensor that it was computed from, or all of UB if it may be a plain number."""
         size = core.chip.ub_size
+        below = [place for start, place in known.items() if start <= address]
+        bases = [place for place in below if address < place.end] or (below if self.dtype is void else [])
+        if bases:
+            base = max(bases, key=lambda place: place.address)
+            return base.buffer.place(min(address, size), base.end, base.dtype)
         core.ub.extent = max(core.ub.extent, size)
         buffer = core.cache.buffer(0, size, self.op.site, None, NO_SLOT)
         return buffer.place(min(address, size), size, self.dtype)
