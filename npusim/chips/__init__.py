@@ -14,16 +14,20 @@ from npusim.errors import InputError
 DEFAULT_CHIP = "910b"
 # What a chip's file may list under `lacks` and `has`, besides the Ascend C names of instructions.
 FEATURES = {
+    "32-bit And and Or": "their count form accepts 32-bit tensors, though it counts 16-bit lanes",
     "accumulator": "ReduceSum's count form adds its repeats in order, not as a tree",
     "counter mode": "a mask that counts elements (SetMaskCount)",
     "cross-core flags": "CrossCoreSetFlag and CrossCoreWaitFlag",
     "DataCacheCleanAndInvalid": "flushing the scalar unit's cache",
     "GatherMask pattern 7": "the built-in pattern that takes every element",
+    "GetReduceMaxMinCount": "reading the last WholeReduce's value and index from a register",
     "hardware SyncAll": "SyncAll without a workspace",
     "masked Compare": "Compare honours its mask",
     "masked-group results": "a reduction writes a result for a block or pair with no lane enabled",
     "ND/NZ DataCopy": "DataCopy that converts between the two layouts",
     "ordered vector pipe": "vector instructions need no barrier between them",
+    "reduction work buffer": "ReduceSum, ReduceMax and ReduceMin write to their work buffer",
+    "rounding ShiftRight": "ShiftRight with roundEn",
     "Select modes 1 and 2": "Select with a bit for every element",
     "SIMT": "thread-level kernels",
     "slice DataCopy": "DataCopy with SliceInfo",
@@ -75,10 +79,14 @@ class Chip:
     # Whether the timing constants come from measurements of this chip.
     calibrated: bool = False
     lacks: frozenset[str] = frozenset()
+    # What it has that its base lacks.
+    has: frozenset[str] = frozenset()
     # An instruction's declaration lists its types on the 910b; these two give a chip's differences from that.
     extra_types: dict[str, list[str]] = attrs.Factory(dict)
     missing_types: dict[str, list[str]] = attrs.Factory(dict)
     variants: dict[str, dict[str, int]] = attrs.Factory(dict)
+    # The user's file, for a chip that is not bundled.
+    file: Path | None = None
 
 
 def _bundled_files() -> dict[str, Path]:
@@ -95,7 +103,8 @@ def build_chip(table: Table, base: Chip | None) -> Chip:
     """The chip that a valid file describes. What the file does not say is as on `base`."""
     inherited: Table = attrs.asdict(base) | {"calibrated": False, "variants": {}} if base else {}
     keys = _merged(inherited, {key: table[key] for key in table.keys() & attrs.fields_dict(Chip)})
-    keys["lacks"] = frozenset([*inherited.get("lacks", ()), *table.get("lacks", ())]).difference(table.get("has", ()))
+    keys["has"] = frozenset(table.get("has", ()))
+    keys["lacks"] = frozenset([*inherited.get("lacks", ()), *table.get("lacks", ())]) - keys["has"]
     costs = {name: VectorCost(**row) for name, row in keys["timing"]["vector"].items()}
     keys["timing"] = Timing(**keys["timing"] | {"vector": costs})
     return Chip(**keys)
@@ -120,9 +129,15 @@ def bundled_chip(name: str) -> Chip:
         for variant, changes in chip.variants.items():
             if variant.lower() == wanted:
                 return attrs.evolve(chip, name=variant, **changes)  # type: ignore[arg-type]
-    raise InputError(f"there is no chip {name!r}; choose {', '.join(files)} or a vendor's name such as Ascend910B3")
+    choices = f"{', '.join(files)}, or a vendor's name such as Ascend910B3"
+    raise InputError(f"there is no chip {name!r}; choose {choices} (`npusim chips` lists them)")
 
 
 def load_chip(name: str) -> Chip:
     """A bundled chip by its name, or a user's own by the path of its TOML file."""
-    return bundled_chip(name)
+    path = Path(name)
+    if path.suffix.lower() != ".toml":
+        return bundled_chip(name)
+    from npusim.chips.user_file import read_chip
+
+    return read_chip(path)
