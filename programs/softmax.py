@@ -4,39 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from npusim import InputError, asc
+from npusim import asc
 from npusim.dtypes import Array
-from npusim.programs.tiling import FLOAT_TYPES, checked_array, split
+from npusim.programs.tiles import load_floats, smaller, store_floats
+from npusim.programs.tiling import checked_rows, split
 
 TILE = 4096
-
-
-@asc.jit
-def load(values: asc.LocalTensor, x_gm: asc.GlobalTensor, queue: asc.TQue, count: int) -> None:
-    tile = queue.alloc_tensor(x_gm.dtype)
-    exact = asc.DataCopyExtParams(1, count * x_gm.dtype.sizeof(), 0, 0)
-    asc.data_copy_pad(tile, x_gm, exact, asc.DataCopyPadExtParams(x_gm.dtype, False, 0, 0, 0))
-    queue.enque(tile)
-    tile = queue.deque(x_gm.dtype)
-    if x_gm.dtype == asc.float32:
-        asc.muls(values, tile, 1.0, count)
-    else:
-        asc.cast(values, tile, asc.RoundMode.CAST_NONE, count)
-    queue.free_tensor(tile)
-
-
-@asc.jit
-def store(y_gm: asc.GlobalTensor, values: asc.LocalTensor, scale: float, queue: asc.TQue, count: int) -> None:
-    tile = queue.alloc_tensor(y_gm.dtype)
-    if y_gm.dtype == asc.float32:
-        asc.muls(tile, values, scale, count)
-    else:
-        asc.muls(values, values, scale, count)
-        asc.cast(tile, values, asc.RoundMode.CAST_NONE, count)
-    queue.enque(tile)
-    tile = queue.deque(y_gm.dtype)
-    asc.data_copy_pad(y_gm, tile, asc.DataCopyExtParams(1, count * y_gm.dtype.sizeof(), 0, 0))
-    queue.free_tensor(tile)
 
 
 @asc.jit
@@ -68,34 +41,32 @@ def softmax_kernel(
     values, work, result = values_buf.get(asc.float32), work_buf.get(asc.float32), result_buf.get(asc.float32)
 
     first = asc.get_block_idx() * per_block
-    for row in range(first, first + per_block if rows - first > per_block else rows):
+    for row in range(first, first + smaller(per_block, rows - first)):
         peak = asc.number(-3.4028234e38, asc.float32)
         for start in range(0, width, TILE):
-            count = TILE if width - start > TILE else width - start
-            load(values, x_gm[row * width + start :], x_queue, count)
+            count = smaller(TILE, width - start)
+            load_floats(values, x_gm[row * width + start :], x_queue, count)
             asc.reduce_max(result, values, work, count)
             largest = result.get_value(0)
             peak = largest if largest > peak else peak
         total = asc.number(0.0, asc.float32)
         for start in range(0, width, TILE):
-            count = TILE if width - start > TILE else width - start
+            count = smaller(TILE, width - start)
             if reloads:
-                load(values, x_gm[row * width + start :], x_queue, count)
+                load_floats(values, x_gm[row * width + start :], x_queue, count)
             exponentiate(values, peak, count)
             asc.reduce_sum(result, values, work, count)
             total = total + result.get_value(0)
         for start in range(0, width, TILE):
-            count = TILE if width - start > TILE else width - start
+            count = smaller(TILE, width - start)
             if reloads:
-                load(values, x_gm[row * width + start :], x_queue, count)
+                load_floats(values, x_gm[row * width + start :], x_queue, count)
                 exponentiate(values, peak, count)
-            store(y_gm[row * width + start :], values, 1.0 / total, y_queue, count)
+            store_floats(y_gm[row * width + start :], values, 1.0 / total, y_queue, count)
 
 
 def softmax(x: Any) -> Array:
-    x = checked_array("x", x, FLOAT_TYPES)
-    if not x.ndim:
-        raise InputError("x must have at least one dimension")
+    x = checked_rows("x", x)
     y = np.empty(x.shape, x.dtype.name)
     if y.size:
         width = x.shape[-1]

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from npusim import InputError
+from npusim import InputError, current_device
 from npusim.dtypes import Array
-from npusim.programs.stack_ball_query import exact
+from npusim.programs.stack_ball_query import exact, faulty, faulty_unpadded, unpadded
 from npusim.programs.stack_ball_query.kernel import stack_ball_query_kernel
 from npusim.programs.tiling import FLOAT_TYPES, INT32_MAX, ceil_div, checked_array, split
 
+_WITHOUT_DATA_COPY_PAD = {exact: unpadded, faulty: faulty_unpadded}
 
-def tiling(centres: int, sample_num: int) -> tuple[int, int]:
+
+def tiling(centres: int, sample_num: int, results_together: int = 1) -> tuple[int, int]:
     """The number of blocks and the centres for each. Every block but the last gets at least 32 bytes of results."""
     per_block = max(split(centres)[1] if centres else 0, ceil_div(8, sample_num))
+    multiple = results_together // math.gcd(results_together, sample_num)
+    per_block = ceil_div(per_block, multiple) * multiple
     return ceil_div(centres, per_block), per_block
 
 
@@ -48,7 +53,8 @@ def stack_ball_query(
 
     A row with too few hits is padded with its first, and a row with none is all -1. Hits are strictly inside.
     xyz is [3, N] and center_xyz [M, 3], both float16 or both float32; the counts are [B], both int32 or both int64.
-    `moves` replaces the kernel's copies, for instance by the module `faulty`.
+    `moves` replaces the kernel's copies, for instance by the module `faulty`. On a chip without DataCopyPad, both that
+    and the default give way to their `unpadded` forms.
     """
     xyz = checked_array("xyz", xyz, FLOAT_TYPES, 2)
     center_xyz = checked_array("center_xyz, like xyz,", center_xyz, [xyz.dtype.name], 2)
@@ -76,12 +82,13 @@ def stack_ball_query(
         raise InputError(f"{centres} centres with {sample_num} samples each are more results than int32 can count")
 
     idx = np.empty((centres, sample_num), np.int32)
-    blocks, per_block = tiling(centres, int(sample_num))
+    moves = moves or exact
+    if "DataCopyPad" in current_device().chip.lacks:
+        moves = _WITHOUT_DATA_COPY_PAD.get(moves, moves)
+    blocks, per_block = tiling(centres, int(sample_num), moves.RESULTS_TOGETHER)
     if blocks:
         sizes = batches, points, centres, per_block, float(squared(max_radius, xyz.dtype)), int(sample_num)
-        stack_ball_query_kernel[blocks](
-            xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, idx, *sizes, moves or exact
-        )
+        stack_ball_query_kernel[blocks](xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, idx, *sizes, moves)
     return idx
 
 

@@ -6,6 +6,7 @@ The counts have a load of their own because pyasc compiles a function once, for 
 from npusim import asc
 
 BUFFERS = 2
+RESULTS_TOGETHER = 1
 
 
 @asc.jit

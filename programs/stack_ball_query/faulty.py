@@ -7,6 +7,7 @@ bytes, so it starts before the output, or in the results of another block. The i
 from npusim import asc
 
 BUFFERS = 2
+RESULTS_TOGETHER = 1
 
 
 @asc.jit

@@ -1,6 +1,7 @@
 """The ball query's kernel. Centres, points, batch counts and results each move in segments.
 
-`moves` is a module with the four copies and the number of buffers, which are all that differs between variants.
+`moves` is a module with all that differs between variants: the four copies, the number of BUFFERS for each queue, and
+RESULTS_TOGETHER, of which each block but the last gets a multiple.
 """
 
 from types import ModuleType

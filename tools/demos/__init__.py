@@ -12,6 +12,12 @@ DEMOS = {
     "stack_ball_query": "the first points within a radius of each centre, on a lidar-like scene or your .npy files",
     "add": "elementwise addition of any length, single and double buffered",
     "softmax": "softmax along the rows of a matrix",
+    "rms_norm": "root-mean-square normalisation of the rows of a matrix",
+    "gelu": "the GELU activation, of any length",
+    "transpose": "the transpose of a matrix of any shape",
+    "top_k": "the largest values in each row of a matrix, and their indices",
+    "embedding": "a gather of rows from a table",
+    "total_sum": "the sum of a whole array, joined across cores with SyncAll",
 }
 MOST_ELEMENTS = 1 << 28
 

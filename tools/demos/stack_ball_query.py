@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from npusim import InputError
+from npusim import InputError, current_device
 from npusim.dtypes import Array
 from npusim.programs.stack_ball_query import faulty, reference, stack_ball_query
 from npusim.tools.demos import check_size, size, verdict
 from npusim.tools.files import check_writable, load_array, save_array
 
-# Points, centres, batches and samples. The second scene is small and ragged enough to set off every fault.
-SCENE, FAULTY_SCENE = (4099, 190, 2, 16), (10, 1, 1, 5)
+# Points, centres, batches and samples. The faulty scenes are small and ragged enough to set off every fault.
+SCENE, FAULTY_SCENE, FAULTY_UNPADDED_SCENE = (4099, 190, 2, 16), (10, 1, 1, 5), (10, 10, 1, 5)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--radius", "--max-radius", type=float, default=1.5, help="(default: %(default)s)")
     parser.add_argument("--sample-num", type=size, metavar="S", help=f"indices per centre (default: {SCENE[3]})")
     parser.add_argument("--output", type=Path, metavar="FILE", help="save the indices as .npy")
-    parser.add_argument(
-        "--faulty", action="store_true", help="run a variant with out-of-bounds copies, on a tiny scene"
-    )
+    parser.add_argument("--faulty", action="store_true", help="run a variant with faulty copies, on a tiny scene")
 
 
 def lidar_scene(points: int, centres: int, batches: int, dtype: str, seed: int) -> list[Array]:
@@ -68,7 +66,8 @@ def _users_arrays(options: argparse.Namespace) -> list[Array]:
 def run(options: argparse.Namespace) -> int:
     files = [options.xyz, options.center_xyz, options.xyz_batch_cnt, options.center_xyz_batch_cnt]
     given = options.points, options.centres, options.batches, options.sample_num
-    defaults = FAULTY_SCENE if options.faulty and not any(files) else SCENE
+    faulty_scene = FAULTY_UNPADDED_SCENE if "DataCopyPad" in current_device().chip.lacks else FAULTY_SCENE
+    defaults = faulty_scene if options.faulty and not any(files) else SCENE
     points, centres, batches, sample_num = (
         default if value is None else value for value, default in zip(given, defaults, strict=True)
     )
