@@ -1,0 +1,104 @@
+"""`--portable` against marked examples, and against real pyasc where that is installed."""
+
+import importlib.machinery
+import json
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from npusim import asc, dtypes
+from npusim.asc.arguments import HostMemory, host_array
+from npusim.asc.kernel import Kernel
+from npusim.asc.scalars import runtime_value
+from npusim.report.faults import Collector
+from npusim.tools.portable import check_kernel
+from support import ROOT, python
+
+HERE = Path(__file__).parent
+examples = runpy.run_path(str(HERE / "portable_examples.py"))
+EXAMPLES, PROGRAMS = examples["EXAMPLES"], examples["program_launches"]()
+needs_pyasc = pytest.mark.skipif(not importlib.machinery.PathFinder.find_spec("asc"), reason="needs pyasc")
+
+
+class Checked(Exception):
+    pass
+
+
+@pytest.fixture
+def check(monkeypatch):
+    """Gives the faults of the first launch that a function makes, and runs nothing."""
+
+    def launch(kernel, *args, **kwargs):
+        arguments = kernel._signature.bind(*args, **kwargs).arguments
+        arguments |= HostMemory({name: x for name, x in arguments.items() if host_array(x) is not None}).pointers
+        arguments |= {name: runtime_value(arguments[name]) for name in arguments.keys() - kernel._constants}
+        raise Checked(check_kernel(kernel, arguments))
+
+    def faults_of(function):
+        with pytest.raises(Checked) as outcome:
+            function()
+        return outcome.value.args[0]
+
+    monkeypatch.setattr(
+        Kernel, "__getitem__", lambda kernel, _: lambda *args, **kwargs: launch(kernel, *args, **kwargs)
+    )
+    monkeypatch.setitem(sys.modules, "asc", asc)
+    monkeypatch.setitem(sys.modules, "asc.language.core.struct", asc.struct)
+    return faults_of
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_names_the_marked_lines(name, check, tmp_path):
+    path, text = tmp_path / "example.py", examples["source"](name)
+    path.write_text(text, encoding="utf-8")
+    faults = check(runpy.run_path(str(path))["launch"])
+    marked = [number for number, line in enumerate(text.splitlines(), 1) if line.endswith("#!")]
+    assert [fault.labels[0].site.line for fault in faults] == marked, [fault.message for fault in faults]
+    assert bool(marked) == (name in examples["REFUSED"])
+
+
+@needs_pyasc
+def test_agrees_with_pyasc(check, tmp_path):
+    for number, name in enumerate(EXAMPLES):
+        (tmp_path / f"{number}.py").write_text(examples["source"](name), encoding="utf-8")
+    outcome = python(
+        HERE / "pyasc_verdicts.py", tmp_path, env=os.environ | {"PYASC_CACHE_DIR": str(tmp_path / "cache")}
+    )
+    assert outcome.returncode == 0, outcome.stderr
+    verdicts = json.loads(outcome.stdout)
+    theirs = {name: verdicts[str(number)] for number, name in enumerate(EXAMPLES)} | {n: verdicts[n] for n in PROGRAMS}
+    ours = {name: name in examples["REFUSED"] for name in EXAMPLES} | {n: check(PROGRAMS[n]) for n in PROGRAMS}
+    assert {name: (theirs[name], ours[name]) for name in ours if bool(theirs[name]) != bool(ours[name])} == {}
+
+
+@needs_pyasc
+def test_the_list_of_names_is_that_of_pyasc():
+    assert python(HERE / "pyasc_names.py").stdout == (ROOT / "tools/portable_names.toml").read_text(encoding="utf-8")
+
+
+@asc.jit
+def sample(x, n):
+    a = n**2
+    return min(a, n)  # npusim: ignore[not-portable]
+
+
+def test_faults_become_findings_that_can_be_silenced(check):
+    collector = Collector()
+    for fault in check(lambda: sample[1](np.ones(8, dtypes.bfloat16.numpy), 3)):
+        collector.add(id(fault), lambda fault=fault: fault, None)
+    shown = [
+        (span.source[span.column : span.end_column]) for finding in collector.report.findings for span in finding.spans
+    ]
+    assert shown == ["x", "n**2"]
+    assert "bfloat16" in str(collector.report)
+    assert [finding.rule for finding in collector.report.silenced] == ["builtin"]
+
+
+def test_a_kernel_with_no_source(check):
+    scope = {}
+    exec("def kernel(): pass", scope)
+    assert [fault.rule for fault in check(lambda: asc.jit(scope["kernel"])[1]())] == ["source"]
