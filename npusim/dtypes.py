@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -86,3 +87,5 @@ half = float16 = DataType("float16")
 bfloat16 = DataType("bfloat16")
 float_ = float32 = DataType("float32")
 double = float64 = DataType("float64")
+
+KnownTypes = SimpleNamespace(**{name: value for name, value in globals().items() if type(value) is DataType})

@@ -11,24 +11,15 @@ from operator import index
 from types import FunctionType, GenericAlias, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
-from npusim.asc.arguments import HostMemory, host_array
-from npusim.asc.runtime.config import KernelType
-from npusim.asc.scalars import Scalar, runtime_range, runtime_value
-from npusim.asc.struct import Struct
+from npusim.asc.arguments import move_to_device, private_copy
+from npusim.asc.insert_sync import OrderedCore, uses_automatic_tensors
+from npusim.asc.options import OPTIONS, check_options, needs_cube
+from npusim.asc.scalars import runtime_range, runtime_value
 from npusim.device import current_device
-from npusim.errors import InputError, NotModelledError
+from npusim.errors import NotModelledError
 from npusim.machine.core import NO_CORE, running
 from npusim.machine.frames import user_traceback
 
-# pyasc's options. Those that steer only its compiler are accepted and change nothing here.
-OPTIONS = frozenset(
-    {"kernel_type", "insert_sync", "auto_sync", "auto_sync_log", "verify_sync", "matmul_cube_only", "always_compile"}
-    | {"debug", "strip_loc", "print_ir_before_all", "run_passes", "opt_level", "bisheng_options"}
-    | {"capture_exceptions", "ir_multithreading", "core_num", "stream"}
-)
-_VECTOR_KERNELS = None, KernelType.AIV_ONLY, KernelType.MIX_AIV_1_0, KernelType.MIX_AIV_HARD_SYNC
 _NUMBERS = frozenset({int, float, bool})
 
 if TYPE_CHECKING:
@@ -63,24 +54,13 @@ def _with_runtime_range(function: FunctionType) -> FunctionType:
     return twin
 
 
-def _check_options(options: dict[str, Any]) -> None:
-    if unknown := options.keys() - OPTIONS:
-        raise TypeError(
-            f"unknown jit option {', '.join(sorted(unknown))}; the options are {', '.join(sorted(OPTIONS))}"
-        )
-
-
-def _private(argument: Any) -> Any:
-    return argument.create_local() if isinstance(argument, Struct) else argument
-
-
 class Kernel:
     """`kernel[blocks](...)` launches it. Inside another kernel, call it like a function."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"asc.jit decorates a function, not {type(function).__name__}")
-        _check_options(options)
+        check_options(options)
         functools.update_wrapper(self, function)
         self.name, self.options = function.__name__, options
         self._function, self._signature = _with_runtime_range(function), inspect.signature(function)
@@ -119,23 +99,23 @@ class Kernel:
     def _launch(self, blocks: int, /, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         options = self.options | {name: kwargs.pop(name) for name in OPTIONS & kwargs.keys()}
-        if options.get("kernel_type") not in _VECTOR_KERNELS or options.get("matmul_cube_only"):
+        if needs_cube(options):
             raise NotModelledError(f"{self.name} asks for cube cores, and the cube unit is not modelled")
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
         bound.apply_defaults()
-        arguments = bound.arguments
-        arrays = {name: array for name, value in arguments.items() if (array := host_array(value)) is not None}
-        memory = HostMemory(arrays)
-        for name in arguments.keys() - self._constants - arrays.keys():
-            arguments[name] = self._scalar_argument(name, arguments[name])
-        arguments.update(memory.pointers)
+        memory = move_to_device(self.name, bound.arguments, self._constants)
         args, kwargs, device = bound.args, bound.kwargs, current_device()
+        insert_sync = options.get("insert_sync")
+        is_ordered = self._has_automatic_tensors if insert_sync is None else insert_sync
 
         def body() -> None:
-            self._function(*map(_private, args), **{name: _private(value) for name, value in kwargs.items()})
+            running.core.registers["insert_sync"] = insert_sync
+            if is_ordered:
+                OrderedCore.convert(running.core)
+            self._function(*map(private_copy, args), **{name: private_copy(value) for name, value in kwargs.items()})
 
         auto_sync = options.get("auto_sync") is not False
         try:
@@ -145,18 +125,9 @@ class Kernel:
         memory.copy_back()
         device.raise_errors(report)
 
-    def _scalar_argument(self, name: str, value: Any) -> Any:
-        if not isinstance(value, int | float | np.generic | Scalar | Struct | None):
-            raise TypeError(
-                f"argument `{name}` of {self.name} is a {type(value).__name__}; a kernel takes NumPy arrays, "
-                "CPU tensors, numbers and Structs, and other values only in a parameter annotated `asc.ConstExpr`"
-            )
-        scalar = runtime_value(value)
-        if type(value) is int and scalar.raw != value:
-            raise InputError(
-                f"argument `{name}` of {self.name} is {value}, but an int becomes int32: pass np.int64({value})"
-            )
-        return scalar
+    @functools.cached_property
+    def _has_automatic_tensors(self) -> bool:
+        return uses_automatic_tensors(self)
 
 
 def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from npusim import dtypes
+from npusim.asc import debug
 from npusim.asc.scalars import Int32, Scalar, number, scalar_class
 from npusim.asc.shapes import ShapeInfo
 from npusim.dtypes import DataType
@@ -103,6 +104,12 @@ class GlobalAddress:
     def __add__(self, count: Any) -> GlobalAddress:
         return GlobalAddress(self.allocation, self.dtype, self.offset + as_index(count) * self.dtype.size)
 
+    def open(self, frame: FrameType, count: int | None = None) -> GlobalTensor:
+        """A tensor at this address, for the library call made in `frame`."""
+        tensor = GlobalTensor()
+        tensor.point_at(self, count, frame)
+        return tensor
+
     def __repr__(self) -> str:
         return f"GlobalAddress({self.allocation.name} + {self.offset // self.dtype.size}, {self.dtype})"
 
@@ -149,9 +156,10 @@ class GlobalTensor(GlobalPointer, _Tensor):
         """Point at `buffer`. The size, in elements, is optional, and the device does not enforce it."""
         if type(buffer) is not GlobalAddress:
             raise TypeError(f"set_global_buffer takes an array argument of the kernel, not {type(buffer).__name__}")
-        count = None if buffer_size is None else as_index(buffer_size)
-        site = running.core.cache.site(_getframe(1))
-        self.window = Window(buffer.allocation, buffer.dtype, buffer.offset, count, site)
+        self.point_at(buffer, None if buffer_size is None else as_index(buffer_size), _getframe(1))
+
+    def point_at(self, buffer: GlobalAddress, count: int | None, frame: FrameType) -> None:
+        self.window = Window(buffer.allocation, buffer.dtype, buffer.offset, count, running.core.cache.site(frame))
         self.raw, self.offset = _global_place(buffer.dtype), buffer.offset
 
     @property
@@ -299,6 +307,20 @@ class LocalTensor(_Tensor):
     def set_addr_with_offset(self, src: LocalTensor, offset: Any) -> None:
         place = src.place.tail(as_index(offset))
         self.move_to(place.buffer.place(place.address, place.end, self.dtype), src.slot)
+
+    def set_user_tag(self, tag: Any = 0) -> None:
+        """The tag belongs to the buffer, so it passes through a queue."""
+        running.core.registers.setdefault("tags", {})[self.place.buffer] = Int32(tag)
+
+    def get_user_tag(self) -> Any:
+        return running.core.registers.get("tags", {}).get(self.place.buffer, Int32(-1))
+
+    def print(self, data_len: Any = None) -> None:
+        debug.print_blocks(self, as_index(self.get_size() if data_len is None else data_len), _getframe(1))
+
+    def to_file(self, file_name: str) -> None:
+        """Write the tensor's bytes to a file on the host."""
+        debug.save(self, file_name, _getframe(1))
 
     def __repr__(self) -> str:
         where = f"UB {self.raw.address:#x}..{self.raw.end:#x}" if self.raw else "no memory"

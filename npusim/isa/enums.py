@@ -2,6 +2,55 @@
 
 from enum import IntEnum
 
+__all__ = [
+    "CMPMODE",
+    "AtomicDtype",
+    "AtomicOp",
+    "BatchMode",
+    "CO2Layout",
+    "CacheLine",
+    "CacheMode",
+    "CacheRwMode",
+    "CubeFormat",
+    "DataFormat",
+    "DcciDst",
+    "HardEvent",
+    "Hardware",
+    "IterateMode",
+    "IterateOrder",
+    "LayoutMode",
+    "MaskMode",
+    "MatmulConfigMode",
+    "MemDsbT",
+    "PipeID",
+    "ReduceOrder",
+    "RoundMode",
+    "ScheduleType",
+    "SelMode",
+    "TPosition",
+]
+
+
+class AtomicDtype(IntEnum):
+    ATOMIC_NONE = 0
+    ATOMIC_F32 = 1
+    ATOMIC_F16 = 2
+    ATOMIC_S16 = 3
+    ATOMIC_S32 = 4
+    ATOMIC_S8 = 5
+    ATOMIC_BF16 = 6
+
+
+class AtomicOp(IntEnum):
+    ATOMIC_SUM = 0
+
+
+class BatchMode(IntEnum):
+    NONE = 0
+    BATCH_LESS_THAN_L1 = 1
+    BATCH_LARGE_THAN_L1 = 2
+    SINGLE_LARGE_THAN_L1 = 3
+
 
 class CacheLine(IntEnum):
     SINGLE_CACHE_LINE = 0
@@ -28,6 +77,17 @@ class CMPMODE(IntEnum):
     LE = 3
     GE = 4
     NE = 5
+
+
+class CO2Layout(IntEnum):
+    NZ = 0
+    ROW_MAJOR = 1
+    COLUMN_MAJOR = 2
+
+
+class CubeFormat(IntEnum):
+    ND = 0
+    NZ = 1
 
 
 class DataFormat(IntEnum):
@@ -83,9 +143,50 @@ class HardEvent(IntEnum):
     FIX_FIX = 34
 
 
+class Hardware(IntEnum):
+    GM = 0
+    UB = 1
+    L1 = 2
+    L0A = 3
+    L0B = 4
+    L0C = 5
+    BIAS = 6
+    FIXBUF = 7
+    MAX = 8
+
+
+class IterateMode(IntEnum):
+    ITERATE_MODE_NORMAL = 1
+    ITERATE_MODE_ALL = 2
+    ITERATE_MODE_BATCH = 4
+    ITERATE_MODE_N_BATCH = 8
+    ITERATE_MODE_DEFAULT = 255
+
+
+class IterateOrder(IntEnum):
+    ORDER_M = 0
+    ORDER_N = 1
+    UNDEF = 2
+
+
+class LayoutMode(IntEnum):
+    NONE = 0
+    NORMAL = 1
+    BSNGD = 2
+    SBNGD = 3
+    BNGS1S2 = 4
+
+
 class MaskMode(IntEnum):
     NORMAL = 0
     COUNTER = 1
+
+
+class MatmulConfigMode(IntEnum):
+    CONFIG_NORM = 1
+    CONFIG_MDL = 2
+    CONFIG_SPECIALMDL = 3
+    CONFIG_IBSHARE = 4
 
 
 class MemDsbT(IntEnum):
@@ -124,6 +225,11 @@ class RoundMode(IntEnum):
     CAST_ROUND = 4
     CAST_TRUNC = 5
     CAST_ODD = 6
+
+
+class ScheduleType(IntEnum):
+    INNER_PRODUCT = 0
+    OUTER_PRODUCT = 1
 
 
 class SelMode(IntEnum):

@@ -1,5 +1,5 @@
 """pyasc's `asc.lib`."""
 
-from npusim.asc.lib import runtime
+from npusim.asc.lib import host, runtime
 
-__all__ = ["runtime"]
+__all__ = ["host", "runtime"]

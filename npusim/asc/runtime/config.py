@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from enum import Enum
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
 
-from npusim.chips import load_chip
+from npusim.chips import bundled_chips
 from npusim.device import current_device
+from npusim.errors import InputError
 
 
 class Backend(Enum):
@@ -24,13 +28,31 @@ class KernelType(Enum):
     MIX_AIC_1_2 = 7
 
 
-Platform = Enum("Platform", {name.replace("-", "_"): name for name in load_chip("910b").variants})  # type: ignore[misc]
+selection = SimpleNamespace(backend=Backend.Model)
+
+
+@cache
+def _platforms() -> Any:
+    names = {name.replace("-", "_"): name for chip in bundled_chips() for name in chip.variants}
+    return Enum("Platform", names, module=__name__)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Platform":  # The vendor's names for the chips. Made on first use, as it reads every chip's file.
+        return _platforms()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def check_device_id(device_id: int | None) -> None:
+    if device_id not in (None, 0):
+        raise InputError(f"there is one simulated device, number 0, and no device {device_id!r}")
 
 
 def set_platform(
-    backend: Backend | str, soc_version: Platform | str | None = None, device_id: int | None = None, check: bool = True
+    backend: Backend | str, soc_version: Any = None, device_id: int | None = None, check: bool = True
 ) -> None:
-    """Run on `soc_version`, unless `--chip` or `Device(chip)` has chosen the chip."""
-    Backend(backend)
+    """Run on the Platform `soc_version`, unless `--chip` or `Device(chip)` has chosen the chip."""
+    check_device_id(device_id)
+    selection.backend = Backend(backend)
     if soc_version is not None:
-        current_device().prefer_chip(Platform(soc_version).value)
+        current_device().prefer_chip(_platforms()(soc_version).value)
