@@ -53,11 +53,8 @@ def _definitions(text: str) -> dict[int, ast.FunctionDef]:
         nodes = ast.walk(ast.parse(text))
     except SyntaxError:  # The file has changed since it was imported.
         return {}
-    return {
-        min(part.lineno for part in [node, *node.decorator_list]): node
-        for node in nodes
-        if isinstance(node, ast.FunctionDef)
-    }
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    return {node.decorator_list[0].lineno if node.decorator_list else node.lineno: node for node in functions}
 
 
 def definition(function: FunctionType) -> ast.FunctionDef:
