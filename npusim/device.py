@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import threading
+import atexit
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from npusim.analysis import Analysis
 from npusim.chips import DEFAULT_CHIP, Chip, load_chip
+from npusim.dispatch import Dispatcher
 from npusim.dtypes import Array
 from npusim.errors import InputError, KernelFault
-from npusim.machine.core import NO_CORE, running
 from npusim.machine.decoded import DecodeCache
 from npusim.machine.gm import Allocation
 from npusim.machine.launch import Launch
+from npusim.machine.streams import Task
+from npusim.machine.tasks import Outcome, host_site
 from npusim.report.findings import Report
-from npusim.report.trace import LaunchTrace
+from npusim.report.source import Site
+from npusim.report.trace import LaunchTrace, Placement
 from npusim.timing.recorder import Recorder
 
 DEFAULT_TIME_LIMIT = 30.0
 MOST_BLOCKS = 65535
 MOST_TRACED_ROWS = 2_000_000
 
-_one_launch_at_a_time = threading.RLock()
 _entered: ContextVar[tuple[Device, ...]] = ContextVar("npusim devices", default=())
 
 
@@ -34,8 +37,8 @@ class Device:
 
     Under `npusim run`, what is not given here comes from the command, which reports on every device.
 
-    on_error: "raise" (the default) ends a launch that has an error finding with KernelFault;
-        "collect" only adds it to `report`.
+    on_error: "raise" (the default) raises KernelFault for an error finding once the host has waited for its task,
+        at the latest at the end of the `with` block; "collect" only adds it to `report`.
     auto_sync: False turns the compiler's auto-sync off for every kernel.
     trace: keep each launch's instructions in `traces`.
     time_limit: CPU seconds for which a launch may run with no block finishing.
@@ -74,6 +77,9 @@ class Device:
         self.traces: list[LaunchTrace] = []
         # Called now and then during a launch with the kernel's name, the finished blocks and all blocks.
         self.on_progress: Callable[[str, int, int], None] | None = outer.on_progress if outer else None
+        # Each is shown every launch's kernel and arguments.
+        self.inspectors: list[Callable[..., Any]] = list(outer.inspectors) if outer else []
+        self.dispatcher = Dispatcher(self)
         self._trace_room = MOST_TRACED_ROWS if trace else None
         self._cache: DecodeCache | None = None
 
@@ -81,16 +87,23 @@ class Device:
         _entered.set((*_entered.get(), self))
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, exception_type: type[BaseException] | None, *exception: object) -> None:
+        __tracebackhide__ = True
         _entered.set(_entered.get()[:-1])
+        if exception_type is None and self not in _entered.get():
+            self.dispatcher.finish()
 
     @contextmanager
     def supervise(self) -> Iterator[None]:
         """Be the default device of every thread, and get the reports and traces of all other devices too."""
         before, Device._default, Device._supervisor = (Device._default, Device._supervisor), self, self
+        earlier = set(Dispatcher.unfinished)
         try:
             yield
         finally:
+            for dispatcher in [each for each in Dispatcher.unfinished if each not in earlier]:
+                with suppress(KernelFault):  # This device's report has the findings.
+                    dispatcher.finish()
             Device._default, Device._supervisor = before
 
     def prefer_chip(self, name: str) -> None:
@@ -107,62 +120,102 @@ class Device:
         memory: list[Allocation],
         auto_sync: bool,
     ) -> Report:
-        """Run `body` once per block and give this launch's own report, which is also added to the device's."""
+        """Run a kernel on host arrays, and give its own report."""
+        site, outcomes = host_site(caller), []
+
+        def run() -> Outcome:
+            outcomes.append(self.run_blocks(kernel, site, blocks, body, memory, auto_sync))
+            return outcomes[0]
+
+        with suppress(KernelFault):
+            self.dispatcher.perform(self.dispatcher.default, Task(kernel, site, run, memory))
+        return outcomes[0].report
+
+    def raise_errors(self, report: Report) -> None:
+        __tracebackhide__ = True
+        if self.raises and report.errors:
+            raise KernelFault(report)
+
+    def run_blocks(
+        self, kernel: str, site: Site, blocks: int, body: Callable[[], None], memory: list[Allocation], auto_sync: bool
+    ) -> Outcome:
+        """The task of a vector kernel: run `body` once per block."""
         if not 1 <= blocks <= MOST_BLOCKS:
             raise InputError(f"a launch takes from 1 to {MOST_BLOCKS} blocks, not {blocks}")
-        with _one_launch_at_a_time:
-            if running.core is not NO_CORE:
-                raise RuntimeError("a kernel cannot launch a kernel: call it without `[blocks]`")
-            # A launch that is cut short at an arbitrary point may leave the cache half updated, so it is put back last.
-            cache, self._cache = self._cache or DecodeCache(self.chip), None
-            auto_sync = auto_sync and all(device.auto_sync for device in self._audience)
-            launch = Launch(cache, cache.site(caller), blocks, memory, auto_sync, self.time_limit)
-            rooms = [device._trace_room for device in self._audience if device._trace_room is not None]
-            recorder = Recorder(cache.table, memory, max(rooms)) if rooms else None
-            analysis = Analysis(launch, recorder)
+        # A launch that is cut short at an arbitrary point may leave the cache half updated, so it is put back last.
+        cache, self._cache = self._cache or DecodeCache(self.chip), None
+        self.dispatcher.heap.use_cache(cache)
+        auto_sync = auto_sync and all(device.auto_sync for device in self._audience)
+        launch = Launch(cache, site, blocks, memory, auto_sync, self.time_limit)
+        room = self.trace_room
+        recorder = None if room is None else Recorder(cache.table, memory, room)
+        analysis, outcome = Analysis(launch, recorder), Outcome(launch.findings.report, cores=launch.cores)
 
-            def consume(rows: Array) -> None:
-                analysis.feed(rows)
-                if self.on_progress:
-                    self.on_progress(kernel, launch.finished_blocks, blocks)
+        def consume(rows: Array) -> None:
+            analysis.feed(rows)
+            if self.on_progress:
+                self.on_progress(kernel, launch.finished_blocks, blocks)
 
-            try:
-                launch.run(body, consume)
-            except Exception:
-                self._conclude(kernel, launch, analysis, recorder)
-                raise
-            self._conclude(kernel, launch, analysis, recorder)
-            if not (launch.ran_away or cache.is_crowded):
-                self._cache = cache
-        return launch.findings.report
-
-    def _conclude(self, kernel: str, launch: Launch, analysis: Analysis, recorder: Recorder | None) -> None:
+        try:
+            launch.run(body, consume)
+        except Exception as error:
+            outcome.error = error
         launch.flush()
         if self.on_progress:
-            self.on_progress(kernel, launch.blocks, launch.blocks)
-        summary, report = analysis.finish(kernel), launch.findings.report
-        report.launches.append(summary)
-        for device in self._audience:
-            device.report.merge(report)
-            if recorder and device._trace_room is not None:
-                device._trace_room, recorder.findings = min(recorder.room, device._trace_room), report.findings
-                trace = LaunchTrace(kernel, self.chip.clock_mhz, summary.time_us, recorder.events, recorder.dropped)
-                device.traces.append(trace)
+            self.on_progress(kernel, blocks, blocks)
+        summary = analysis.finish(kernel)
+        outcome.report.launches.append(summary)
+        outcome.time_us = summary.time_us
+        if recorder:
+            recorder.findings = outcome.report.findings
+            outcome.events, outcome.traced, outcome.dropped = recorder.events, recorder.kept, recorder.dropped
+        if not (outcome.error or launch.ran_away or cache.is_crowded):
+            self._cache = cache
+        return outcome
 
     @property
     def _audience(self) -> list[Device]:
         return [self] if Device._supervisor in (None, self) else [self, Device._supervisor]
 
-    def raise_errors(self, report: Report) -> None:
-        __tracebackhide__ = True
-        if self.on_error == "raise" and report.errors:
-            raise KernelFault(report)
+    @property
+    def raises(self) -> bool:
+        return self.on_error == "raise"
+
+    @property
+    def trace_room(self) -> int | None:
+        """How many more instructions the trace takes, or None if nobody wants one."""
+        return max((device._trace_room for device in self._audience if device._trace_room is not None), default=None)
+
+    def publish(self, report: Report) -> None:
+        for device in self._audience:
+            device.report.merge(report)
+
+    def add_trace(self, name: str, outcome: Outcome, placement: Placement) -> None:
+        trace = LaunchTrace(name, self.chip.clock_mhz, outcome.time_us, outcome.events, outcome.dropped, placement)
+        for device in self._audience:
+            if device._trace_room is not None:
+                device._trace_room = max(device._trace_room - outcome.traced, 0)
+                device.traces.append(trace)
+
+
+@atexit.register
+def _tell_of_lost_faults() -> None:
+    for dispatcher in list(Dispatcher.unfinished):
+        try:
+            dispatcher.finish()
+        except KernelFault as fault:
+            print(f"npusim: the program ended without waiting for work that has faults:{fault}", file=sys.stderr)
+
+
+def entered_device() -> Device | None:
+    """The device of the innermost `with` block."""
+    return entered[-1] if (entered := _entered.get()) else None
 
 
 def current_device() -> Device:
     """The device on which a launch from here would run."""
-    if entered := _entered.get():
-        return entered[-1]
+    if entered := entered_device():
+        return entered
     if Device._default is None:
         Device._default = Device()
     return Device._default

@@ -15,6 +15,8 @@ Kind = Literal[
     "uninitialized-read",
     "pipe-race",
     "core-race",
+    "stream-race",
+    "thread-race",
     "deadlock",
     "flag-misuse",
     "queue-misuse",

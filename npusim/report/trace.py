@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 LANES = "SCALAR", "MTE2", "VECTOR", "MTE3"
+DEFAULT_STREAM = "the default stream"
 
 
 class Operand(NamedTuple):
@@ -51,10 +52,29 @@ class Event(NamedTuple):
         return ", ".join([*map(str, self.operands), *filter(None, [self.detail])])
 
 
+class Placement(NamedTuple):
+    """Where and when a task ran. Times are nanoseconds on its device's own clock."""
+
+    device: int
+    stream: str
+    start: int
+    end: int
+    file: str
+    line: int
+    # The physical core behind each of a kernel's cores. Other tasks have none.
+    cores: tuple[int, ...]
+    number: int
+    # For a wait: the number of the task that ended it.
+    released_by: int | None
+
+
 class LaunchTrace(NamedTuple):
+    """One task of a stream. Only a kernel has events."""
+
     kernel: str
     clock_mhz: int
     time_us: float
     events: Callable[[], Iterator[Event]]
     # Instructions past the limit of what is recorded.
     dropped: int
+    placement: Placement

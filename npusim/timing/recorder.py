@@ -17,17 +17,17 @@ from npusim.report.trace import Event, Operand
 
 class Recorder:
     def __init__(self, table: OpTable, allocations: list[Allocation], most_rows: int) -> None:
-        self._table, self.room = table, most_rows
+        self._table, self._most_rows = table, most_rows
         self._extents = [(allocation.address, allocation.size) for allocation in allocations]
         self._pieces: list[tuple[Array, Array, Array]] = []
-        self.dropped = 0
+        self.kept = self.dropped = 0
         self.findings: list[Finding] = []
 
     def add(self, rows: Array, inserted: Array, times: Array) -> None:
-        kept = min(self.room, len(rows))
+        kept = min(self._most_rows - self.kept, len(rows))
         if kept:
             self._pieces.append((rows[:kept], inserted[:kept], times[:kept]))
-        self.room -= kept
+        self.kept += kept
         self.dropped += len(rows) - kept
 
     def _rows(self) -> Iterator[tuple[int, int, list[int]]]:
