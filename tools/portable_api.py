@@ -12,10 +12,19 @@ from typing import Any, NamedTuple
 from npusim import asc, dtypes
 from npusim.asc.struct import Struct, StructField
 from npusim.dtypes import DataType
-from npusim.tools.portable_values import PLAIN, UNKNOWN, Refused, Runtime, attempt, check_usable, convert, is_number
+from npusim.tools.portable_values import (
+    PLAIN,
+    UNKNOWN,
+    Refused,
+    Runtime,
+    attempt,
+    check_usable,
+    convert,
+    is_number,
+    materialize,
+)
 
 _MODULES = {"npusim.asc": "asc", "npusim.asc.adv": "adv", "asc.adv": "adv"}
-_RESULT_TYPES = {"get_block_idx": dtypes.int32, "get_block_num": dtypes.int32}
 
 
 class Method(NamedTuple):
@@ -99,6 +108,10 @@ def subscript(owner: Runtime, index: Any) -> Any:
             raise Refused("slice", "a tensor slice with a stop or a step", "write `t[i:]`")
         if index.start is None:
             raise Refused("slice", "a tensor slice with no start", "write `t[0:]`, or just `t`")
+        index = index.start
+    dtype = getattr(materialize(index, "an index"), "dtype", None)
+    if dtype and not dtype.is_signed():
+        raise Refused("slice", f"a {dtype} index into a tensor", "cast it to int32 or int64")
     return Runtime(owner.cls.removesuffix("Auto"), owner.dtype)
 
 
@@ -144,8 +157,8 @@ def _given_type(args: list[Any], kwargs: dict[str, Any]) -> DataType | None:
 
 
 def _result(entry: str, dtype: DataType | None) -> Any:
-    cls = entry.partition(" -> ")[2]
-    return Runtime(cls, dtype) if cls else UNKNOWN
+    cls, _, fixed = entry.partition(" -> ")[2].partition(":")
+    return Runtime(cls, DataType(fixed) if fixed else dtype) if cls else UNKNOWN
 
 
 def call_method(method: Method, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -167,7 +180,7 @@ def call_function(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any
             set_attribute(struct, name, value)
         return struct
     section, name = _our_names()[id(function)]
-    dtype = _RESULT_TYPES.get(name) or _given_type(args, kwargs)
+    dtype = _given_type(args, kwargs)
     if name == "ConstExpr":
         return args[0] if args else UNKNOWN
     if name in offered():

@@ -127,7 +127,17 @@ def convert(value: Any, dtype: DataType | None) -> Runtime:
         elif have.bitwidth < 16:
             advice = "convert in steps that change the kind or the width alone, as in `.cast(asc.int32)` first"
         raise Refused("cast", f"a conversion from {have} to {dtype}", advice)
+    # Between two integer types of different signedness it writes a C cast; every other conversion is for signed ones.
+    if have and dtype and have is not dtype:
+        is_c_cast = have.is_int() and dtype.is_int() and have.is_unsigned() != dtype.is_unsigned()
+        if (have.is_unsigned() or dtype.is_unsigned()) and not is_c_cast:
+            raise Refused("cast", f"a conversion from {have} to {dtype}", "go by way of a signed integer type")
     return Runtime(PLAIN, dtype)
+
+
+def _require_signed(dtype: DataType | None, symbol: str) -> None:
+    if dtype and dtype.is_unsigned():
+        raise Refused("unsigned", f"`{symbol}` on a run-time {dtype}", "cast it to int32 or int64 first")
 
 
 def binary(op: ast.AST, left: Any, right: Any) -> Any:
@@ -151,6 +161,7 @@ def binary(op: ast.AST, left: Any, right: Any) -> Any:
             raise Refused("operator", "`**` on a run-time value", "multiply, or shift with `<<`")
         if dtype and dtype.is_float() and symbol in ("%", "<<", ">>", "&", "|", "^"):
             raise Refused("operator", f"`{symbol}` on a run-time float", "cast to an integer of the same width first")
+        _require_signed(dtype, symbol)
         convert(left, dtype)
         convert(right, dtype)
         return Runtime(PLAIN, dtypes.bit if isinstance(op, ast.cmpop) else dtype)
@@ -194,6 +205,8 @@ def unary(op: ast.unaryop, value: Any) -> Any:
         return attempt(_SIGNS[type(op)], value)
     if isinstance(op, ast.Invert):
         raise Refused("operator", "`~` on a run-time value", "write `x ^ -1`")
+    if not isinstance(op, ast.UAdd):
+        _require_signed(value.dtype, "-" if isinstance(op, ast.USub) else "not")
     if isinstance(op, ast.USub) and value.dtype and value.dtype.is_float():
         return Runtime(NEGATED_FLOAT)
     return Runtime(PLAIN, dtypes.bit if isinstance(op, ast.Not) else value.dtype)

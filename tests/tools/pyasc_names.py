@@ -15,8 +15,8 @@ from asc.language.core.ir_value import PlainValue
 
 HEADER = f"""\
 # What pyasc {version("pyasc")} offers to kernels, for `--portable`. Written by tests/tools/pyasc_names.py.
-# A function is its forms, separated by `|`, and then perhaps `->` and the class of its result. In a form, `name=` has
-# a default, `name:type` is converted to that type (or to the type of that operand), and `*` stands for anything.
+# A function is its forms, separated by `|`, and then perhaps `->` and the `class:type` of its result. In a form,
+# `name=` has a default, `name:type` is converted to that type (or to that operand's), and `*` stands for anything.
 """
 CLASSES = {
     value.__name__: value
@@ -75,6 +75,16 @@ def forms(function):
     return found or [["*"]]
 
 
+def result_type(node):
+    """An operation that gives a number is built with the type of that number first."""
+    pattern = r"create_\w+\((?:(?:KT|KnownTypes)\.(\w+)\.to_ir|[\w.()]+\.get_(u?)i(\d+)_type)\(\)"
+    found = {
+        str(getattr(KnownTypes, name or f"{sign}int{bits}"))
+        for name, sign, bits in re.findall(pattern, ast.unparse(node))
+    }
+    return f":{found.pop()}" if len(found) == 1 else ""
+
+
 def describe(value):
     if not inspect.isfunction(value):
         return ""
@@ -86,7 +96,8 @@ def describe(value):
     if re.fullmatch(r"Runtime\w+|PlainValue|int|float", result):
         result = "PlainValue" if re.search(r"return (PlainValue|_mat)\(", ast.unparse(node)) else ""
     text = " | ".join(dict.fromkeys(" ".join(form) for form in forms(function)))
-    return f"({text})" + f" -> {result}" * (result in CLASSES)
+    dtype = result_type(node) if result == "PlainValue" else ""
+    return f"({text})" + f" -> {result}{dtype}" * (result in CLASSES)
 
 
 def members(cls):
