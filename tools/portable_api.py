@@ -24,7 +24,7 @@ from npusim.tools.portable_values import (
     materialize,
 )
 
-_MODULES = {"npusim.asc": "asc", "npusim.asc.adv": "adv", "asc.adv": "adv"}
+_MODULES = {"npusim.asc": "asc", "npusim.asc.adv": "adv"}
 
 
 class Method(NamedTuple):
@@ -65,7 +65,8 @@ def _require(section: str, name: str) -> None:
 def check_global(value: Any) -> Any:
     """A value that a kernel reaches by some name of its own, as after `from asc import ...`."""
     if is_api(value):
-        _require(*_our_names()[id(value)])
+        section, name = _our_names()[id(value)]
+        _require("core" if name in offered()["core"] else section, name)
     check_usable(value)
     return value
 
@@ -77,7 +78,7 @@ def attribute(owner: Any, name: str) -> Any:
         _require(_MODULES[owner.__name__], name)
     elif isinstance(owner, DataType):
         _require("DataType", name)
-    elif isinstance(owner, enum.EnumType) and is_api(owner):
+    elif isinstance(owner, enum.EnumType) and is_api(owner) and owner.__name__ in offered():
         _require(owner.__name__, name)
     return UNKNOWN if owner is UNKNOWN else check_global(attempt(getattr, owner, name))
 
@@ -187,7 +188,7 @@ def call_function(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any
         members = offered()[name]
         _check_call(name, members.get("__init__", ""), [None, *args], kwargs)
         return Runtime(name, dtype) if "to_ir" in members else UNKNOWN
-    entry = offered()[section][name]
+    entry = offered()[section].get(name, "")
     _check_call(name, entry, args, kwargs)
     return convert(args[0], dtype) if name == "number" and args else _result(entry, dtype)
 

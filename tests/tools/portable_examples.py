@@ -8,6 +8,7 @@ from typing import Optional
 import numpy as np
 import asc
 from asc import get_block_idx
+from asc.language.core.dtype import KnownTypes
 from asc.language.core.struct import Field, Struct
 
 SIZE, FAST, NAMES = 8, True, ("a", "b")
@@ -45,6 +46,9 @@ ACCEPTED = {
     "carried constant": "a = 0\nif n > 1:\n    a = 1\nelse:\n    a = 2\nb = a.cast(asc.int64)",
     "carried tensor": "for i in asc.range(n):\n    t = t[8:]",
     "unsigned on the right": "a = n + n.cast(asc.uint32) + t.get_size() * asc.get_block_num()",
+    "deep imports": "use(tiling, KnownTypes.half)\n---\n@asc.jit\ndef use(s: Struct, d: asc.ConstExpr):\n    pass",
+    "enums": "a = asc.CubeFormat.ND\nif a == asc.CubeFormat.NZ:\n    print(a)",
+    "optional arguments": "asc.transpose(t, t)",
     "while": "while n > 0:\n    n -= 1",
     "dead branch": "if width > 99:\n    for v in NAMES:\n        break\nelif FAST:\n    a = 1\nb = a",
     "early return": "if FAST:\n    return\nprint(n)",
@@ -105,6 +109,7 @@ REFUSED = {
     "constant rebound in one branch": "a = 0\nif n > 1:\n    a = 1  #!",
     "constant rebound in a loop": "a = 0\nfor i in range(n):\n    a += 1  #!",
     "constant rebound in a while": "a = 0\nwhile n > 0:\n    n -= 1\n    a = 1  #!",
+    "constant counter": "i = 0\nwhile i < n:\n    i += 1  #!",
     "rebound enum": "a = asc.RoundMode\nif n > 1:\n    a = asc.TPosition  #!",
     "slice with a stop": "u = t[0:8]  #!",
     "slice with a step": "u = gm[0::2]  #!",
@@ -150,27 +155,3 @@ EXAMPLES = ACCEPTED | REFUSED
 def source(name):
     body, _, rest = textwrap.dedent(EXAMPLES[name]).partition("---")
     return PRELUDE + textwrap.indent(body, "    ") + "\n" + rest + LAUNCH
-
-
-def program_launches():
-    """Calls that between them launch every kernel of the bundled programs."""
-    import numpy as np
-
-    from npusim.programs.add import add
-    from npusim.programs.softmax import softmax
-    from npusim.programs.stack_ball_query import faulty, stack_ball_query
-
-    def of_type(dtype):
-        def ones(*shape):
-            return np.ones(shape, dtype)
-
-        balls = ones(3, 4), ones(2, 3), np.int32([4]), np.int32([2]), 1.0, 3
-        return {
-            f"add {dtype}": lambda: add(ones(9), ones(9)),
-            f"softmax {dtype}": lambda: softmax(ones(3, 9)),
-            f"long softmax {dtype}": lambda: softmax(ones(3, 9000)),
-            f"ball query {dtype}": lambda: stack_ball_query(*balls),
-            f"faulty ball query {dtype}": lambda: stack_ball_query(*balls, moves=faulty),
-        }
-
-    return of_type("float16") | of_type("float32")

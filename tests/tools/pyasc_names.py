@@ -4,6 +4,7 @@ import ast
 import enum
 import inspect
 import re
+import sys
 import textwrap
 from functools import cache
 from importlib.metadata import version
@@ -12,6 +13,7 @@ import asc
 from asc.language.core.array import Array
 from asc.language.core.dtype import KnownTypes
 from asc.language.core.ir_value import PlainValue
+from asc.language.core.struct import Struct
 
 HEADER = f"""\
 # What pyasc {version("pyasc")} offers to kernels, for `--portable`. Written by tests/tools/pyasc_names.py.
@@ -20,10 +22,10 @@ HEADER = f"""\
 """
 CLASSES = {
     value.__name__: value
-    for value in [*vars(asc).values(), *vars(asc.adv).values(), PlainValue, Array]
+    for value in [*vars(asc).values(), *vars(asc.adv).values(), PlainValue, Array, Struct]
     if isinstance(value, type)
     and value.__module__.startswith("asc.language")
-    and not re.match(".*(Matmul|Cube)", value.__name__)
+    and not re.match("Matmul|TCube", value.__name__)
 }
 
 
@@ -72,7 +74,8 @@ def forms(function):
         for owner in [node, *(tree(helper) for helper in helpers if inspect.isfunction(helper))]
         for inner in inner_functions(owner)
     ]
-    return found or [["*"]]
+    looks_itself = any(isinstance(test, ast.If) and "args" in ast.unparse(test.test) for test in node.body)
+    return [["*"]] if looks_itself or not found else found
 
 
 def result_type(node):
@@ -118,8 +121,16 @@ def section(title, entries):
             print(f'{name} = "{text}"')
 
 
-print(HEADER + '# The key "" lists the names that are not functions.')
+print(HEADER + '# The key "" lists the names that are not functions; `core` has those that take a longer import.')
 for title, module in ("asc", asc), ("adv", asc.adv):
     section(title, {name: describe(value) for name, value in vars(module).items() if not name.startswith("_")})
+modules = [module for name, module in sys.modules.items() if name.startswith("asc.language.core.")]
+deep = {
+    name
+    for module in modules
+    for name, value in vars(module).items()
+    if getattr(value, "__module__", 0) == module.__name__
+}
+section("core", dict.fromkeys(deep - vars(asc).keys(), ""))
 for title, cls in sorted(CLASSES.items()):
     section(title, dict.fromkeys(cls.__members__, "") if issubclass(cls, enum.Enum) else members(cls))

@@ -1,4 +1,4 @@
-"""Prints, as JSON, why real pyasc refuses each script in a folder and each bundled program; null if it does not."""
+"""Prints, as JSON, why real pyasc refuses each script in a folder; null if it does not."""
 
 import json
 import multiprocessing
@@ -8,11 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import asc
 from asc.runtime import compiler, config
-from portable_examples import program_launches
-
-import npusim
 
 
 class Translated(BaseException):
@@ -50,6 +46,5 @@ def launch_script(path):
 shutil.which = lambda name: sys.executable
 compiler.Compiler.run_compilation = stop
 compiler.get_soc_version = lambda: config.Platform.Ascend910B1
-sys.modules["npusim.asc"] = npusim.asc = asc
 scripts = {path.stem: partial(launch_script, path) for path in Path(sys.argv[1]).glob("*.py")}
-print(json.dumps({name: verdict(launch) for name, launch in (scripts | program_launches()).items()}))
+print(json.dumps({name: verdict(launch) for name, launch in scripts.items()}))

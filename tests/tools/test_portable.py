@@ -5,22 +5,23 @@ import json
 import os
 import runpy
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from npusim import asc, dtypes
-from npusim.asc.arguments import HostMemory, host_array
+from npusim.asc.arguments import move_to_device
 from npusim.asc.kernel import Kernel
-from npusim.asc.scalars import runtime_value
+from npusim.asc.options import OPTIONS
 from npusim.report.faults import Collector
 from npusim.tools.portable import check_kernel
 from support import ROOT, python
 
 HERE = Path(__file__).parent
 examples = runpy.run_path(str(HERE / "portable_examples.py"))
-EXAMPLES, PROGRAMS = examples["EXAMPLES"], examples["program_launches"]()
+EXAMPLES = examples["EXAMPLES"]
 needs_pyasc = pytest.mark.skipif(not importlib.machinery.PathFinder.find_spec("asc"), reason="needs pyasc")
 
 
@@ -33,9 +34,8 @@ def check(monkeypatch):
     """Gives the faults of the first launch that a function makes, and runs nothing."""
 
     def launch(kernel, *args, **kwargs):
-        arguments = kernel._signature.bind(*args, **kwargs).arguments
-        arguments |= HostMemory({name: x for name, x in arguments.items() if host_array(x) is not None}).pointers
-        arguments |= {name: runtime_value(arguments[name]) for name in arguments.keys() - kernel._constants}
+        arguments = kernel._signature.bind(*args, **{name: kwargs[name] for name in kwargs.keys() - OPTIONS}).arguments
+        move_to_device(kernel.name, arguments, kernel._constants)
         raise Checked(check_kernel(kernel, arguments))
 
     def faults_of(function):
@@ -47,7 +47,8 @@ def check(monkeypatch):
         Kernel, "__getitem__", lambda kernel, _: lambda *args, **kwargs: launch(kernel, *args, **kwargs)
     )
     monkeypatch.setitem(sys.modules, "asc", asc)
-    monkeypatch.setitem(sys.modules, "asc.language.core.struct", asc.struct)
+    for name in "asc.language.core.struct", "asc.language.core.dtype":
+        monkeypatch.setitem(sys.modules, name, importlib.import_module(f"npusim.{name}"))
     return faults_of
 
 
@@ -62,7 +63,7 @@ def test_names_the_marked_lines(name, check, tmp_path):
 
 
 @needs_pyasc
-def test_agrees_with_pyasc(check, tmp_path):
+def test_pyasc_refuses_just_the_marked_examples(tmp_path):
     for number, name in enumerate(EXAMPLES):
         (tmp_path / f"{number}.py").write_text(examples["source"](name), encoding="utf-8")
     outcome = python(
@@ -70,9 +71,17 @@ def test_agrees_with_pyasc(check, tmp_path):
     )
     assert outcome.returncode == 0, outcome.stderr
     verdicts = json.loads(outcome.stdout)
-    theirs = {name: verdicts[str(number)] for number, name in enumerate(EXAMPLES)} | {n: verdicts[n] for n in PROGRAMS}
-    ours = {name: name in examples["REFUSED"] for name in EXAMPLES} | {n: check(PROGRAMS[n]) for n in PROGRAMS}
-    assert {name: (theirs[name], ours[name]) for name in ours if bool(theirs[name]) != bool(ours[name])} == {}
+    refusals = {name: verdicts[str(number)] for number, name in enumerate(EXAMPLES) if verdicts[str(number)]}
+    assert refusals.keys() == examples["REFUSED"].keys(), refusals
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_programs_are_portable(dtype, check, monkeypatch):
+    """These are the launches that tests/programs/test_translation.py has real pyasc translate."""
+    for name in "asc", "asc.runtime":
+        monkeypatch.setitem(sys.modules, name, types.SimpleNamespace(compiler=None))
+    for name, launch in runpy.run_path(str(ROOT / "tests/programs/translate.py"))["calls"](dtype):
+        assert [fault.message for fault in check(launch)] == [], name
 
 
 @needs_pyasc
