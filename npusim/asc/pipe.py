@@ -48,6 +48,17 @@ class TBuf:
         """`size` elements from byte `buf_offset`."""
         return self._tensor(_getframe(1), dtype, size, index(buf_offset))
 
+    def alloc_tensor(self, dtype: DataType) -> LocalTensor:
+        """A TBuf has a queue's calls too: this one and `deque` are `get`, and the other two do nothing."""
+        return self._tensor(_getframe(1), dtype, None, 0)
+
+    deque = alloc_tensor
+
+    def enque(self, tensor: LocalTensor) -> None:
+        """It orders nothing."""
+
+    free_tensor = enque
+
     def _tensor(self, frame: FrameType, dtype: DataType, count: Any, offset: int) -> LocalTensor:
         core, buffer, size = running.core, self.buffer, check_dtype(dtype).size
         if buffer is None:

@@ -16,6 +16,7 @@ from npusim.dtypes import DataType
 from npusim.errors import NotModelledError
 from npusim.isa import scalar_access
 from npusim.isa.enums import CacheMode, CacheRwMode, TPosition
+from npusim.isa.transpose import ADDRESSED
 from npusim.machine.core import Core, running
 from npusim.machine.gm import Allocation, GlobalPlace, GlobalPointer, Window
 from npusim.machine.scalar_runs import Run
@@ -283,7 +284,9 @@ class LocalTensor(_Tensor):
         return LocalTensor.at(place, self.position, self.slot, self.shape_info)
 
     def get_phy_addr(self, offset: Any = 0) -> Any:
-        return number(self.place.tail(as_index(offset)).address, dtypes.uint64)
+        place = self.place.tail(as_index(offset))
+        running.core.registers.setdefault(ADDRESSED, {})[place.address] = place  # For instructions that take addresses.
+        return number(place.address, dtypes.uint64)
 
     def get_position(self) -> Any:
         return Int32(self.position)

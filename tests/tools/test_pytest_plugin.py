@@ -1,0 +1,91 @@
+from importlib.util import find_spec
+
+import pytest
+
+pytest_plugins = ["pytester"]
+
+KERNELS = """
+import asc
+import numpy as np
+import pytest
+
+@asc.jit
+def fill(x, count):
+    gm, ub = asc.GlobalTensor(), asc.LocalTensor(x.dtype, asc.TPosition.VECOUT, 0, 64)
+    gm.set_global_buffer(x)
+    asc.duplicate(ub, 3.0, 64)
+    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+    asc.data_copy(gm, ub, count)
+"""
+SUITE = """
+@pytest.mark.parametrize("count", [8, 16, 24])
+def test_fill(count):
+    x = np.zeros(8, np.float32)
+    fill[1, asc.lib.runtime.current_stream()](x, count)
+    assert (x == 3).all()
+"""
+
+
+@pytest.fixture
+def suite(pytester):
+    pytester.makeconftest("from asc.runtime import config\nconfig.set_platform(config.Backend.NPU, 'Ascend910B3')")
+    pytester.makepyfile(test_fill=KERNELS + SUITE)
+    return pytester
+
+
+def run(pytester, *options):
+    return pytester.runpytest_subprocess("-p", "no:hypothesispytest", "-p", "no:cacheprovider", *options)
+
+
+def test_an_error_fails_its_test_with_the_diagnostic(suite):
+    result = run(suite, "--npusim")
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(["*simulated Ascend910B3*", "*error[[]out-of-bounds]*", "*--> test_fill.py:11:5*"])
+
+
+def test_report_only_lists_each_finding_once_also_from_workers(suite):
+    result = run(suite, "--npusim-report-only", "--npusim-chip", "310P", "-n", "1")
+    result.assert_outcomes(passed=3)
+    result.stdout.fnmatch_lines(
+        ["*simulated 310p*", "*test_fill[[]16] and 1 other test", "error[[]out-of-bounds]*", "3 launches, 1 finding*"]
+    )
+
+
+def test_an_unknown_chip_is_a_usage_error(suite):
+    result = run(suite, "--npusim-chip", "z80")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*--npusim-chip: *z80*"])
+
+
+def test_it_is_inert_unless_asked(pytester):
+    pytester.makepyfile("import sys\ndef test_it(): assert not {'asc', 'npusim.asc', 'torch'} & sys.modules.keys()")
+    result = run(pytester)
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("*= npusim =*")
+
+
+TORCH_SUITE = """
+import torch, torch_npu
+
+@pytest.mark.parametrize("move", [torch.Tensor.npu, lambda x: x.to("npu:0"), lambda x: x.to(torch.device("npu", 0))])
+def test_moves_copy(move):
+    torch.npu.set_device("npu:0")
+    host = torch.zeros(8)
+    x = move(host)
+    before = x.cpu()
+    fill[1](x.npu(), 8)
+    torch_npu.npu.synchronize()
+    assert (x.is_npu, host.is_npu, before.is_npu) == (True, False, False)
+    assert (x.sum(), host.sum(), before.sum()) == (24, 0, 0)
+
+def test_factories():
+    x = torch.zeros_like(torch.rand(8, device="npu"))
+    fill[1](x, 8)
+    assert torch.npu.is_available() and x.is_npu and torch.equal(x, torch.full((8,), 3.0, device=x.device))
+"""
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
+def test_torch_gets_an_npu(pytester):
+    pytester.makepyfile(KERNELS + TORCH_SUITE)
+    run(pytester, "--npusim").assert_outcomes(passed=4)
