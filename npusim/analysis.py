@@ -12,6 +12,7 @@ from npusim.dtypes import Array
 from npusim.errors import InputError
 from npusim.machine.gm import GUARD
 from npusim.machine.launch import Launch
+from npusim.machine.log import S, V
 from npusim.report.findings import LaunchSummary
 from npusim.timing.pipes import Timeline
 from npusim.timing.recorder import Recorder
@@ -23,7 +24,8 @@ class Analysis:
     def __init__(self, launch: Launch, recorder: Recorder | None) -> None:
         self._launch, self._recorder, self._table = launch, recorder, launch.cache.table
         regions = [0, *(allocation.address - GUARD // 2 for allocation in launch.allocations)]
-        self._ordering = Ordering(self._table, launch.cores, regions, launch.auto_sync)
+        in_order = [S] if "ordered vector pipe" in launch.cache.chip.lacks else [S, V]
+        self._ordering = Ordering(self._table, launch.cores, regions, launch.auto_sync, in_order)
         self._timeline = Timeline(launch.cache.chip, self._table, launch.cores)
         self._hazards = UbHazards(self._table)
         self._shared: list[Array] = []

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from npusim.checks import scalar_cache
-from npusim.checks.cross_core import remote_clocks
+from npusim.checks import polls, scalar_cache
+from npusim.checks.cross_core import Signals, find_signals, remote_clocks
 from npusim.checks.races import Side, core_race, elements, pipe_race
-from npusim.checks.sweep import Accesses, find_conflicts
+from npusim.checks.sweep import NEVER, Accesses, find_conflicts
 from npusim.dtypes import Array
 from npusim.machine import log
 from npusim.machine.gm import GUARD, Allocation
@@ -25,7 +25,11 @@ def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> Non
     uses, addresses = ops[shared["op"], log.GM_USE], shared["argument"]
     if not (uses > log.READS).any():
         return
-    remote, epochs = remote_clocks(shared, ops, launch.blocks)
+    signals = find_signals(shared, ops)
+    _check_polls(launch, shared, signals)
+    remote, epochs = remote_clocks(shared, ops, launch.blocks, signals)
+    signal_rows = np.full(len(shared), NEVER, np.int32)
+    signal_rows[signals.stores] = shared["row"][signals.stores]
     # A poll races with the store that it waits for by design.
     is_data = (uses != log.NO_GM) & (ops[shared["op"], log.POLLS] == 0)
     flushes = shared[ops[shared["op"], log.KIND] == log.FLUSH]
@@ -41,7 +45,7 @@ def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> Non
         if not (uses[inside] > log.READS).any():
             continue
         records = shared[inside]
-        accesses = _accesses(records, ops, epochs[inside])
+        accesses = _accesses(records, ops, epochs[inside], signal_rows[inside])
         conflicts = find_conflicts(accesses, remote, lo, hi)
         racing = np.flatnonzero(conflicts[:, 0] >= 0)
         pairs = np.column_stack([conflicts[racing, 0], racing, conflicts[racing, 1]])
@@ -53,14 +57,31 @@ def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> Non
                 _report(launch, allocation, records, stale[~raced[stale[:, :2]].all(axis=1)], describe)
 
 
-def _accesses(records: Array, ops: Array, epochs: Array) -> Accesses:
+def _check_polls(launch: Launch, shared: Array, signals: Signals) -> None:
+    """Report the loops that wait, through the scalar cache with no flush, for bytes that a copy or a peer stores."""
+    table, storers = launch.cache.table, shared[signals.stores]
+    sources = np.where(table.ops.array[storers["op"], log.CACHED], storers["block"], -1)
+    lowest, highest = np.full(len(signals.polls), launch.blocks), np.full(len(signals.polls), -1)
+    np.minimum.at(lowest, signals.stored_ranges, sources)
+    np.maximum.at(highest, signals.stored_ranges, sources)
+    tries, ranges = shared[signals.polls], signals.polled_ranges
+    tries = tries[(lowest[ranges] < tries["block"]) | (highest[ranges] > tries["block"])]
+    for number, first, count in zip(*np.unique(tries["op"], return_index=True, return_counts=True), strict=True):
+        if polls.is_unflushed(op := table.records[number]):
+            block = int(tries["block"][first])
+            launch.findings.add(("poll", op.site), partial(polls.unflushed_poll, op), block, int(count))
+
+
+def _accesses(records: Array, ops: Array, epochs: Array, signals: Array) -> Accesses:
     length, pitch, bursts, use, pipe, cached = (
         ops[records["op"], column] for column in (log.LENGTH, log.PITCH, log.BURSTS, log.GM_USE, log.PIPE, log.CACHED)
     )
     address, block, end, clock = (
         np.ascontiguousarray(records[field]) for field in ("argument", "block", "row", "clock")
     )
-    return Accesses(address, length, pitch, bursts, use, block, pipe, cached, end, clock, epochs)
+    clock = clock.copy()
+    clock[pipe == log.S, log.S] = end[pipe == log.S]  # Scalar accesses are in order, through the cache or past it.
+    return Accesses(address, length, pitch, bursts, use, block, pipe, cached, end, clock, epochs, signals)
 
 
 def _report(launch: Launch, allocation: Allocation, records: Array, pairs: Array, describe: Describe) -> None:

@@ -4,7 +4,8 @@ Rows are numbered from 1. `clocks[core, p, q]` is the last row of pipe q that is
 next instruction of pipe p starts. A pipe does not know that of its own rows until a barrier or a round trip of flags.
 
 Each pipe keeps its UB accesses in a list, newest first, with one entry per distinct access. A new access is compared
-only with the entries newer than its clock, which in a well-ordered kernel are a few tiles' worth.
+only with the entries newer than its clock, which in a well-ordered kernel are a few tiles' worth. An access
+that comes again also skips the entries that it was found not to race with the last time.
 """
 
 from __future__ import annotations
@@ -19,18 +20,19 @@ from npusim.machine import log
 from npusim.machine.log import PIPES, OpTable, S, V
 
 # Columns of State.entries. Entry 0 ends every list.
-OLDER, NEWER, OWNER, ROW, OP, ACCESS, LO, HI = range(8)
+OLDER, NEWER, OWNER, ROW, CLEAN_ROW, OP, ACCESS, LO, HI = range(9)
 # Fields of State.cursor.
 CORE, FREE_ENTRY, USED_ENTRIES = range(3)
 # Columns of the hazards: a race between two accesses, or an access and the call that freed its slot.
 IS_RACE, BLOCK, LATER_ROW, LATER_OP, LATER_ACCESS, EARLIER_ROW, EARLIER_OP, EARLIER_ACCESS, FIRST, END = range(10)
 # The rows that matter between cores, each with its pipe's clock.
 SHARED = np.dtype([("row", "i4"), ("op", "i4"), ("block", "i4"), ("clock", "i4", PIPES), ("argument", "i8")])
-RECENT = 1 << 13
+RECENT = 1 << 16
 
 
 class State(NamedTuple):
     cursor: Array
+    in_order: Array  # [pipe]: whether the hardware orders its accesses among themselves
     blocks: Array  # [core]
     clocks: Array  # [core, pipe, pipe]
     flags: Array  # [core, flag, pipe]: the clock that the flag's last set carries
@@ -87,19 +89,26 @@ def _conflict(state: State, entry: int, known: int, access: int, lo: int, hi: in
 
 
 @helper
-def _remember(state: State, core: int, pipe: int, row: int, op: int, access: int, lo: int, hi: int) -> None:
+def _bucket(core: int, access: int, lo: int) -> int:
+    return (access * 40503 + lo // 2 + 257 * core) % RECENT
+
+
+@helper
+def _find(state: State, core: int, access: int, lo: int, hi: int) -> int:
+    """The entry that already stands for an access, or 0."""
+    entries, entry = state.entries, state.recent[_bucket(core, access, lo)]
+    is_same = entries[entry, ACCESS] == access and entries[entry, LO] == lo and entries[entry, HI] == hi
+    return int(entry) if is_same and entries[entry, OWNER] == core + 1 else 0
+
+
+@helper
+def _remember(state: State, core: int, pipe: int, op: int, access: int, lo: int, hi: int) -> int:
+    """Put an access at the head of its pipe's list, and give its entry."""
     entries, cursor = state.entries, state.cursor
-    key = (access + 31 * lo + 257 * core) % RECENT
-    entry, newest = state.recent[key], state.newest[core, pipe]
-    if (
-        entries[entry, OWNER] == core + 1
-        and entries[entry, ACCESS] == access
-        and entries[entry, LO] == lo
-        and entries[entry, HI] == hi
-    ):
+    entry, newest = _find(state, core, access, lo, hi), state.newest[core, pipe]
+    if entry:
         if entry == newest:
-            entries[entry, ROW] = row
-            return
+            return entry
         older, newer = entries[entry, OLDER], entries[entry, NEWER]
         entries[newer, OLDER], entries[older, NEWER] = older, newer
     else:
@@ -109,11 +118,11 @@ def _remember(state: State, core: int, pipe: int, row: int, op: int, access: int
         else:
             cursor[USED_ENTRIES] += 1
             entry = cursor[USED_ENTRIES]
-        state.recent[key] = entry
+        state.recent[_bucket(core, access, lo)] = entry
         entries[entry, OWNER], entries[entry, OP], entries[entry, ACCESS] = core + 1, op, access
         entries[entry, LO], entries[entry, HI] = lo, hi
-    entries[entry, ROW], entries[entry, OLDER], entries[newest, NEWER] = row, newest, entry
-    state.newest[core, pipe] = entry
+    entries[entry, OLDER], entries[newest, NEWER], state.newest[core, pipe] = newest, entry, entry
+    return entry
 
 
 @helper
@@ -176,7 +185,7 @@ def _access_ub(
     accesses, entries, pipe = state.accesses, state.entries, state.ops[op, log.PIPE]
     first, end, inserted = state.ops[op, log.FIRST_ACCESS], state.ops[op, log.END_ACCESS], 0
     is_run = state.ops[op, log.KIND] == log.SCALAR
-    lo = hi = 0
+    lo, hi, found_before = 0, 0, found
     for access in range(first, end):
         lo, hi = accesses[access, log.LO], accesses[access, log.HI]
         if is_run:
@@ -189,8 +198,9 @@ def _access_ub(
             found += 1
         for other in range(PIPES):
             newest, known = state.newest[core, other], state.clocks[core, pipe, other]
-            if entries[newest, ROW] <= known or (pipe == S and other == S):
+            if entries[newest, ROW] <= known or (pipe == other and state.in_order[pipe]):
                 continue
+            known = max(known, entries[_find(state, core, access, lo, hi), CLEAN_ROW] - 1)
             entry = _conflict(state, newest, known, access, lo, hi)
             if entry and auto_sync and (pipe == S or other == S or (pipe == V and other == V)):
                 _fence(state, core, other, pipe, row - 1)
@@ -204,7 +214,8 @@ def _access_ub(
     for access in range(end - 1, first - 1, -1):  # The destination comes first, and is the better one to blame.
         if not is_run:
             lo, hi = accesses[access, log.LO], accesses[access, log.HI]
-        _remember(state, core, pipe, row, op, access, lo, hi)
+        entry = _remember(state, core, pipe, op, access, lo, hi)
+        entries[entry, ROW], entries[entry, CLEAN_ROW] = row, row if found == found_before else 0
     return inserted, found
 
 
@@ -228,7 +239,9 @@ def _order_rows(
             if flag and (kind == log.SET or kind == log.RELEASE):
                 state.used_flags[flag] = 1
                 for other in range(PIPES):
-                    flags[core, flag, other] = row if other == pipe else clocks[core, pipe, other]
+                    flags[core, flag, other] = clocks[core, pipe, other]
+                # Scalar work is over by the time that a signal has been to the other cores and back.
+                flags[core, flag, pipe] = flags[core, flag, S if kind == log.RELEASE else pipe] = row
             elif flag:
                 for other in range(PIPES):
                     if flags[core, flag, other] > clocks[core, pipe, other]:
@@ -266,11 +279,12 @@ class Ordered(NamedTuple):
 
 
 class Ordering:
-    def __init__(self, table: OpTable, cores: int, regions: list[int], auto_sync: bool) -> None:
+    def __init__(self, table: OpTable, cores: int, regions: list[int], auto_sync: bool, in_order: list[int]) -> None:
         self._table, self._auto_sync = table, auto_sync
         self.used_flags = np.zeros(log.FLAGS, np.uint8)
         self._state = State(
             np.zeros(3, np.int64),
+            np.array([pipe in in_order for pipe in range(PIPES)], np.uint8),
             np.zeros(cores, np.int64),
             np.zeros((cores, PIPES, PIPES), np.int64),
             np.zeros((cores, log.FLAGS, PIPES), np.int32),

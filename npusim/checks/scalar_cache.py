@@ -13,13 +13,11 @@ from functools import partial
 import numpy as np
 
 from npusim.checks.races import Side, pair_rule
-from npusim.checks.sweep import Accesses, Remote, find_conflicts
+from npusim.checks.sweep import NEVER, Accesses, Remote, find_conflicts
 from npusim.dtypes import Array
 from npusim.machine.gm import Allocation
 from npusim.machine.log import READS, S
 from npusim.report.faults import Fault
-
-NEVER = np.iinfo(np.int32).max
 
 
 def find_stale(

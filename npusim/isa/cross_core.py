@@ -17,7 +17,7 @@ from npusim.isa.enums import PipeID
 from npusim.isa.sync import pipe_number
 from npusim.isa.transfer import check_global
 from npusim.machine import log
-from npusim.machine.core import Core, running
+from npusim.machine.core import CHUNK_ROWS, Core, running
 from npusim.machine.gm import GlobalPointer
 from npusim.machine.lanes import BLOCK, Footprint
 from npusim.machine.launch import Launch
@@ -31,6 +31,8 @@ __all__ = ["cross_core_set_flag", "cross_core_wait_flag", "ib_set", "ib_wait", "
 
 CROSS_CORE_IDS = 16
 MOST_PENDING = 15
+# The cross-core flag on which the vector cores meet in SyncAll.
+SYNC_ALL_ID = 14
 _GM_WORKSPACE, _UB_WORKSPACE = Param(0, "gm_workspace"), Param(1, "ub_workspace")
 
 
@@ -67,11 +69,15 @@ def _require(core: Core, site: Site, feature: str) -> None:
         core.fault(_error(site, "unsupported", "chip", f"the {core.chip.name} has no {feature}", label, advice))
 
 
-def _wait(core: Core, name: str, frame: FrameType, channel: Callable[[], int], waiting: Waiting, flag: int = 0) -> None:
-    if core.stalls and not waiting.is_over():
+def _wait(core: Core, name: str, channel: Callable[[], int], waiting: Waiting, flag: int = 0) -> None:
+    """A stalled pipe stays stalled meanwhile, which is fatal only if the block's own signal is held in it."""
+    if core.stalls and core.block in waiting.providers():
         core.hang(waiting.site)
     core.launch.wait(waiting)
-    core.control(name, frame, log.ACQUIRE, log.S, channel() << log.FLAG_BITS | flag)
+    op = core.cache.control_op(name, waiting.site, log.ACQUIRE)
+    core.log.append(op.row + (channel() << log.FLAG_BITS | flag))
+    if len(core.log) >= CHUNK_ROWS:
+        core.launch.flush()
 
 
 def _workspaces(core: Core, name: str, site: Site, gm: GlobalPointer, ub: Any, offset: int, size: int) -> None:
@@ -83,7 +89,8 @@ def _workspaces(core: Core, name: str, site: Site, gm: GlobalPointer, ub: Any, o
     if place.address + size > place.buffer.end:
         footprint = Footprint(place.address, place.address + size)
         core.fault(bounds.ub_overrun(op, _UB_WORKSPACE, True, place, footprint, None))
-    if check_global(core, op, gm, start) and gm.window.allocation.bytes[start : start + size : BLOCK].any():
+    counters = gm.window.allocation.bytes[start : start + size]
+    if check_global(core, op, gm, start) and counters.reshape(-1, BLOCK)[:, :4].any():
         message = f"{name} counts in `{site.name(_GM_WORKSPACE)}`, which must start as zeros but does not"
         advice = "zero it on the host before the launch"
         core.fault(_error(site, "bad-parameter", "workspace", message, "it would pass early or hang", advice))
@@ -99,7 +106,12 @@ def sync_all(*args: Any, **kwargs: Any) -> None:
 
 
 def _hardware_sync(core: Core, frame: FrameType, is_aiv_only: bool = True) -> None:
-    _require(core, core.cache.site(frame), "hardware SyncAll")
+    site = core.cache.site(frame)
+    _require(core, site, "hardware SyncAll")
+    if "signals" in core.registers and (signals := _pending(core, SYNC_ALL_ID)):
+        message = f"SyncAll uses cross-core flag {SYNC_ALL_ID}, which is set already, so it may pass early"
+        labels = [Label(site, "consumes that set"), Label(signals[0].site, "set here")]
+        core.fault(Fault("flag-misuse", "SyncAll's id", message, labels, "keep to ids 0 to 10", pipe="PIPE_S"))
     _rendezvous(core, frame, ("SyncAll",), core.launch.blocks, is_aiv_only)
 
 
@@ -130,7 +142,7 @@ def _rendezvous(core: Core, frame: FrameType, key: tuple[Any, ...], blocks: int,
     core.control("SyncAll", frame, log.RELEASE, log.S, meeting.channel << log.FLAG_BITS)
     meeting.arrived.add(core.block)
     waiting = Waiting(site, meeting.is_complete, "the other blocks at SyncAll", meeting.missing)
-    _wait(core, "SyncAll", frame, lambda: meeting.channel, waiting)
+    _wait(core, "SyncAll", lambda: meeting.channel, waiting)
 
 
 class _Signal(NamedTuple):
@@ -201,7 +213,7 @@ def cross_core_wait_flag(flag_id: int, mode_id: int = 0, pipe: PipeID = PipeID.P
         core.stop(_error(site, "deadlock", "own set", message, "never returns", advice))
     meeting, flag, _ = signals.popleft()
     waiting = Waiting(site, meeting.is_complete, f"the other blocks to set cross-core flag {flag_id}", meeting.missing)
-    _wait(core, "CrossCoreWaitFlag", frame, lambda: meeting.channel, waiting, flag)
+    _wait(core, "CrossCoreWaitFlag", lambda: meeting.channel, waiting, flag)
 
 
 class _Mailbox:
@@ -237,13 +249,7 @@ def pass_signal(name: str, frame: FrameType, gm: GlobalPointer, ub: Any, slot: i
     core.control(name, frame, log.DRAIN)
     reason = "its last signal to be consumed" if sets else f"the signal of block {sender}"
     providers = [sender] if not sets and 0 <= sender < core.launch.blocks else []
-    _wait(
-        core,
-        name,
-        frame,
-        lambda: mailbox.channel,
-        Waiting(site, lambda: mailbox.is_set != sets, reason, lambda: providers),
-    )
+    _wait(core, name, lambda: mailbox.channel, Waiting(site, lambda: mailbox.is_set != sets, reason, lambda: providers))
     mailbox.is_set, mailbox.channel, mailbox.setter = sets, core.launch.new_channel(), (core, site)
     core.control(name, frame, log.RELEASE, log.S, mailbox.channel << log.FLAG_BITS)
 

@@ -92,6 +92,8 @@ def set_flag(event: HardEvent, event_id: int = 0) -> None:
     elif _is_held_by_queue(core, first, flag):
         pipe_site = core.registers["pipe"].site
         report_second_set(core, flag, site, Label(pipe_site, "a queue of this TPipe has that id set at this point"))
+    elif core.stalls and not core.stalls.pipes[source] and (wait := core.stalls.pending_wait(flag)):
+        report_second_set(core, flag, site, Label(wait.site, "the wait for the first set is stuck behind another wait"))
     if not (core.stalls and core.stalls.owes(flag)):
         core.raised.setdefault(flag, []).append(site)
     core.control("SetFlag", frame, log.SET, source, flag)

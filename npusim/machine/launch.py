@@ -25,7 +25,7 @@ from npusim.machine.watchdog import Overdue, watchdog
 from npusim.report.faults import Collector, Fault
 from npusim.report.source import Site
 
-# With nothing else left to run, polling blocks are resumed this many times before that counts as a deadlock.
+# With nothing else left to run, polling blocks may do nothing new this many times before that counts as a deadlock.
 POLL_PATIENCE = 10_000
 
 
@@ -63,7 +63,8 @@ class Launch:
         self._idle_cores = deque(range(self.cores))
         self._current: _Thread | None = None
         self._scheduler: greenlet
-        self._fruitless_polls = 0
+        self._fruitless_polls = self._resumed_at = 0
+        self._tries: set[int] = set()
 
     @property
     def rows(self) -> int:
@@ -123,6 +124,7 @@ class Launch:
                     self._report(snapshot.deadlock(), min(snapshot.waiting))
                 return
             self._current, running.core = thread, thread.core
+            self._resumed_at = self.rows
             log.append(switch + thread.core.index)
             if not thread.greenlet:
                 log.append(begin + thread.core.block)
@@ -146,9 +148,18 @@ class Launch:
             thread.greenlet.gr_context = contextvars.copy_context()  # NumPy keeps its error state there.
         if thread is not None:
             self._fruitless_polls = 0
+            self._tries.clear()
             return thread
+        return self._next_poller()
+
+    def _next_poller(self) -> _Thread | None:
+        """A poll that sees no change may pass all the same, if it was satisfied already, so give each its turn."""
+        last_try = hash(self.log[max(self._resumed_at - self._flushed_rows, 0) :].tobytes())
+        is_new = last_try not in self._tries
+        self._tries.add(last_try)
         polls = [(thread, waiting) for thread, waiting in self._waiting.items() if waiting.is_poll]
-        self._fruitless_polls = self._fruitless_polls + 1 if all(waiting.is_endless for _, waiting in polls) else 0
+        is_fruitless = not is_new and all(waiting.is_endless for _, waiting in polls)
+        self._fruitless_polls = self._fruitless_polls + 1 if is_fruitless else 0
         return polls[0][0] if polls and self._fruitless_polls < POLL_PATIENCE else None
 
     def _run_block(self, core: Core, body: Callable[[], None]) -> None:

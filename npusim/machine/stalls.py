@@ -41,6 +41,11 @@ class Stalls:
     def owes(self, flag: int) -> bool:
         return bool(self._owed[flag])
 
+    def pending_wait(self, flag: int) -> Op | None:
+        """A wait whose flag is up, but which cannot consume it yet because its pipe is stalled."""
+        waits = (held for held in self.held() if held.op.kind == WAIT and held.flag == flag)
+        return next((held.op for held in waits if not _is_stuck(held)), None)
+
     def submit(self, op: Op, argument: int, run: Callable[[], None]) -> None:
         """Queue an instruction on its pipe, then run all that can run."""
         flag, ticket = argument & FLAG_MASK, None

@@ -68,10 +68,12 @@ class Snapshot(NamedTuple):
     def deadlock(self) -> Fault:
         needed = {block for waiting in self.waiting.values() for block in waiting.providers()}
         unstarted = {block for block in needed if block >= self.started}
+        absent = {block for block in unstarted if block >= self.blocks}
         states = {
             "ended without getting there": needed - set(self.waiting) - unstarted,
             "stuck in a wait as well": needed & set(self.waiting),
-            f"cannot start, because all {self.cores} cores hold waiting blocks": unstarted,
+            f"cannot start, because all {self.cores} cores hold waiting blocks": unstarted - absent,
+            f"not part of this launch of {self.blocks}": absent,
         }
         return Fault(
             "deadlock",
