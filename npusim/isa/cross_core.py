@@ -69,12 +69,12 @@ def _require(core: Core, site: Site, feature: str) -> None:
         core.fault(_error(site, "unsupported", "chip", f"the {core.chip.name} has no {feature}", label, advice))
 
 
-def _wait(core: Core, name: str, channel: Callable[[], int], waiting: Waiting, flag: int = 0) -> None:
+def _wait(core: Core, name: str, frame: FrameType, channel: Callable[[], int], waiting: Waiting, flag: int = 0) -> None:
     """A stalled pipe stays stalled meanwhile, which is fatal only if the block's own signal is held in it."""
     if core.stalls and core.block in waiting.providers():
         core.hang(waiting.site)
     core.launch.wait(waiting)
-    op = core.cache.control_op(name, waiting.site, log.ACQUIRE)
+    op = core.cache.control_op(name, core.cache.site(frame), log.ACQUIRE)
     core.log.append(op.row + (channel() << log.FLAG_BITS | flag))
     if len(core.log) >= CHUNK_ROWS:
         core.launch.flush()
@@ -142,7 +142,7 @@ def _rendezvous(core: Core, frame: FrameType, key: tuple[Any, ...], blocks: int,
     core.control("SyncAll", frame, log.RELEASE, log.S, meeting.channel << log.FLAG_BITS)
     meeting.arrived.add(core.block)
     waiting = Waiting(site, meeting.is_complete, "the other blocks at SyncAll", meeting.missing)
-    _wait(core, "SyncAll", lambda: meeting.channel, waiting)
+    _wait(core, "SyncAll", frame, lambda: meeting.channel, waiting)
 
 
 class _Signal(NamedTuple):
@@ -213,7 +213,7 @@ def cross_core_wait_flag(flag_id: int, mode_id: int = 0, pipe: PipeID = PipeID.P
         core.stop(_error(site, "deadlock", "own set", message, "never returns", advice))
     meeting, flag, _ = signals.popleft()
     waiting = Waiting(site, meeting.is_complete, f"the other blocks to set cross-core flag {flag_id}", meeting.missing)
-    _wait(core, "CrossCoreWaitFlag", lambda: meeting.channel, waiting, flag)
+    _wait(core, "CrossCoreWaitFlag", frame, lambda: meeting.channel, waiting, flag)
 
 
 class _Mailbox:
@@ -249,7 +249,13 @@ def pass_signal(name: str, frame: FrameType, gm: GlobalPointer, ub: Any, slot: i
     core.control(name, frame, log.DRAIN)
     reason = "its last signal to be consumed" if sets else f"the signal of block {sender}"
     providers = [sender] if not sets and 0 <= sender < core.launch.blocks else []
-    _wait(core, name, lambda: mailbox.channel, Waiting(site, lambda: mailbox.is_set != sets, reason, lambda: providers))
+    _wait(
+        core,
+        name,
+        frame,
+        lambda: mailbox.channel,
+        Waiting(site, lambda: mailbox.is_set != sets, reason, lambda: providers),
+    )
     mailbox.is_set, mailbox.channel, mailbox.setter = sets, core.launch.new_channel(), (core, site)
     core.control(name, frame, log.RELEASE, log.S, mailbox.channel << log.FLAG_BITS)
 

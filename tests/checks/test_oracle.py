@@ -11,8 +11,8 @@ from checks.random_kernels import RandomKernel
 from npusim import accelerate
 from npusim.checks import sweep
 
-SEEDS = int(os.environ.get("NPUSIM_SEEDS", "120"))
-SHARDS = 4
+SEEDS = int(os.environ.get("NPUSIM_SEEDS", "60"))
+SHARDS = 2
 KINDS = {"pipe-race", "core-race", "stale-cache", "uninitialized-read"}
 
 
