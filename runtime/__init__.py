@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that a program with streams alone does not pay for them.
-_LATE = {"StaticMap": "static_map", "DynamicMap": "dynamic_map"}
+_LATE = {"StaticMap": "static_map", "DynamicMap": "dynamic_map", "elementwise": "acltensor"}
 
 
 def __getattr__(name: str) -> Any:
