@@ -1,8 +1,12 @@
 """An instruction-level, cycle-approximate simulator of Huawei's Ascend NPU."""
 
-from npusim.device import Device, current_device
-from npusim.errors import InputError, KernelFault, NotModelledError
-from npusim.report.findings import Finding, LaunchSummary, Report
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from npusim.device import Device, current_device
+    from npusim.errors import InputError, KernelFault, NotModelledError
+    from npusim.report.findings import Finding, LaunchSummary, Report
 
 __all__ = [
     "Device",
@@ -14,3 +18,12 @@ __all__ = [
     "Report",
     "current_device",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded on first use: pytest imports this package, for its plugin, in every run."""
+    if name in __all__:
+        for module in "errors", "report.findings", "device":
+            if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+                return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

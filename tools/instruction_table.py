@@ -13,6 +13,7 @@ from types import ModuleType
 from npusim import asc
 from npusim.asc import adv
 from npusim.asc.adv.cube import CUBE_NAMES
+from npusim.asc.unmodelled import UNMODELLED
 from npusim.chips import DEFAULT_CHIP, Chip, bundled_chips
 from npusim.dtypes import DataType
 from npusim.isa.decoder import Instruction
@@ -119,7 +120,7 @@ def _group(value: object) -> str:
 
 def _other_names(names: dict[str, object]) -> str:
     listed = [names.get(name) for name in INSTRUCTIONS]
-    unmodelled = [asc.__dict__["int4"], *CUBE_NAMES.values()]
+    unmodelled = [asc.__dict__["int4"], *CUBE_NAMES.values(), *UNMODELLED.values()]
     groups: dict[str, list[str]] = {}
     for name, value in names.items():
         if not any(value is call for call in listed):

@@ -12,6 +12,7 @@ from types import FunctionType, GenericAlias, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from npusim.asc.arguments import move_to_device, private_copy
+from npusim.asc.chip_names import check_names
 from npusim.asc.insert_sync import OrderedCore, uses_automatic_tensors
 from npusim.asc.options import OPTIONS, check_options, needs_cube
 from npusim.asc.scalars import runtime_range, runtime_value
@@ -105,9 +106,14 @@ class Kernel:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
+        given = set(bound.arguments)
         bound.apply_defaults()
         memory = move_to_device(self.name, bound.arguments, self._constants)
         args, kwargs, device = bound.args, bound.kwargs, current_device()
+        if device.chip.file:
+            check_names(device.chip)
+        for inspector in device.inspectors:
+            inspector(self, {name: value for name, value in bound.arguments.items() if name in given})
         insert_sync = options.get("insert_sync")
         is_ordered = self._has_automatic_tensors if insert_sync is None else insert_sync
 

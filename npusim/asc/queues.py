@@ -220,6 +220,6 @@ class TQueBind:
 class TQue(TQueBind):
     """VECIN orders MTE2 before V, and VECOUT orders V before MTE3. A queue orders no other pipes."""
 
-    def __init__(self, pos: TPosition = TPosition.VECIN, depth: int = 1) -> None:
+    def __init__(self, pos: TPosition = TPosition.VECIN, depth: int = 1, mask: int = 0) -> None:
         ends = {TPosition.VECIN: (TPosition.GM, pos), TPosition.VECOUT: (pos, TPosition.GM)}
         super().__init__(*ends.get(check_position(pos), (pos, pos)), depth)

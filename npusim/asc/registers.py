@@ -9,8 +9,8 @@ from typing import Any
 
 from npusim import dtypes
 from npusim.asc.scalars import number
-from npusim.isa import instruction
 from npusim.isa.gather_mask import KEPT_COUNT
+from npusim.isa.instruction import INSTRUCTIONS, issue_from, signature
 from npusim.isa.sort import MERGED_COUNTS, QUEUES, record_width, sorts_proposals
 from npusim.machine.core import running
 from npusim.machine.log import V
@@ -24,13 +24,6 @@ __all__ = [
     "get_sort_offset",
     "mrg_sort",
 ]
-
-
-def _issue(dsl_name: str, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Issue an instruction as if `frame` had called it."""
-    core, values = running.core, (*args, *kwargs.values())
-    key = dsl_name, id(frame.f_code), frame.f_lasti, core.mode, instruction._plain(values), *kwargs
-    instruction._issue_carefully(core, instruction.INSTRUCTIONS[dsl_name], key, frame, values, list(kwargs))
 
 
 def _read(register: str, frame: FrameType, writer: str, default: Any) -> Any:
@@ -48,7 +41,7 @@ def gather_mask(*args: Any, **kwargs: Any) -> Any:
     """GatherMask. Gives the number of elements kept."""
     frame = _getframe(1)
     running.core.registers[KEPT_COUNT] = 0
-    _issue("gather_mask", frame, args, kwargs)
+    issue_from(frame, "gather_mask", *args, **kwargs)
     return number(_read(KEPT_COUNT, frame, "GatherMask", 0), dtypes.uint64)
 
 
@@ -60,10 +53,8 @@ def mrg_sort(*args: Any, **kwargs: Any) -> None:
     """MrgSort. With `is_exhausted_suspension`, `sorted_num` gets the number of records taken from each queue."""
     frame = _getframe(1)
     running.core.registers[MERGED_COUNTS] = [0] * QUEUES
-    _issue("mrg_sort", frame, args, kwargs)
-    given = dict(
-        zip(instruction.signature(instruction.INSTRUCTIONS["mrg_sort"].overloads[1]).names, args, strict=False)
-    )
+    issue_from(frame, "mrg_sort", *args, **kwargs)
+    given = dict(zip(signature(INSTRUCTIONS["mrg_sort"].overloads[1]).names, args, strict=False))
     given |= kwargs
     if given.get("is_exhausted_suspension"):
         for queue, count in enumerate(_read(MERGED_COUNTS, frame, "MrgSort", ())):

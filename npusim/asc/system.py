@@ -29,12 +29,14 @@ __all__ = [
     "get_sub_block_idx",
     "get_sub_block_num",
     "get_sys_workspace",
+    "get_system_cycle",
     "get_task_ratio",
     "get_user_workspace",
     "icache_preload",
     "init_soc_state",
     "metrics_prof_start",
     "metrics_prof_stop",
+    "print_time_stamp",
     "set_sys_workspace",
     "static_assert",
     "trap",
@@ -47,13 +49,14 @@ class Architecture(NamedTuple):
     version: int
     system_workspace: int
     above_stack: int
+    counter_mhz: int
 
 
 _ARCHITECTURES = {
-    1001: Architecture(0x100, 2 << 20, 0),
-    2002: Architecture(0x200, 2 << 20, 0),
-    2201: Architecture(0x220, 16 << 20, 64),
-    3510: Architecture(0x310, 16 << 20, 0),
+    1001: Architecture(0x100, 2 << 20, 0, 50),
+    2002: Architecture(0x200, 2 << 20, 0, 50),
+    2201: Architecture(0x220, 16 << 20, 64, 50),
+    3510: Architecture(0x310, 16 << 20, 0, 1000),
 }
 
 
@@ -96,6 +99,17 @@ def get_sub_block_num() -> Any:
 
 def get_task_ratio() -> Any:
     return number(1, int64)
+
+
+def get_system_cycle() -> Any:
+    """The scalar unit's time since the launch, in ticks of the system counter: 50 MHz, or 1 GHz on the 950."""
+    core = running.core
+    core.launch.flush()
+    return number(core.launch.clock(core.index) * architecture(core.chip).counter_mhz // core.chip.clock_mhz, int64)
+
+
+def print_time_stamp(desc_id: Any) -> None:
+    print(f"descId is {desc_id}, timeStamp is {get_system_cycle()}.")
 
 
 def get_data_block_size_in_bytes() -> Any:

@@ -39,7 +39,6 @@ _REASONS = {
     "is for the scalar unit's atomic stores, which are not modelled": "get_store_atomic_config set_store_atomic_config",
     "is not modelled: kernels are not compiled, so they have no addresses": "get_program_counter",
     "is not modelled: npusim checks every access to UB anyway": "check_local_memory_ia CheckLocalMemoryIAParam",
-    "is not modelled: read the times from a trace": "get_system_cycle print_time_stamp",
 }
 UNMODELLED = {
     name: placeholder

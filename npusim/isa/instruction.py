@@ -88,6 +88,13 @@ def declare(
     DSL_FUNCTIONS[dsl_name] = call
 
 
+def issue_from(frame: FrameType, dsl_name: str, *args: Any, **kwargs: Any) -> None:
+    """Issue an instruction as if `frame` had called it. For the calls that wrap one."""
+    core, values = running.core, (*args, *kwargs.values())
+    key = dsl_name, id(frame.f_code), frame.f_lasti, core.mode, _plain(values), *kwargs
+    _issue_carefully(core, INSTRUCTIONS[dsl_name], key, frame, values, list(kwargs))
+
+
 def _position(param: Param, count: int, keywords: Sequence[str] | dict[str, Any]) -> int:
     """Where an argument is among the positional ones followed by the keyword ones."""
     return count - len(keywords) + list(keywords).index(param.name) if param.name in keywords else param.position

@@ -24,10 +24,10 @@ class Modes(NamedTuple):
     counter: bool = False
     atomic: str | None = None
     atomic_type: DataType | None = None
-    pad_value: bytes | None = None
+    pad_value: bytes | float | None = None
     saturates: bool = False
     cast_saturates: bool = True
-    deq_scale: float | None = None
+    deq_scale: Hashable = None
 
 
 class Origin(NamedTuple):

@@ -12,7 +12,7 @@ _PROGRAMS = _PACKAGE + "programs" + os.sep
 def is_users(frame: FrameType) -> bool:
     """The bundled programs count as the user's: they are kernels like any other."""
     file = frame.f_code.co_filename
-    return not file.startswith((_PACKAGE, "<cattrs", "<attrs")) or file.startswith(_PROGRAMS)
+    return not file.startswith((_PACKAGE, "<attrs")) or file.startswith(_PROGRAMS)
 
 
 def user_frame(frame: FrameType) -> FrameType:

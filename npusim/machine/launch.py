@@ -54,6 +54,8 @@ class Launch:
         self.shared: dict[Any, Any] = {}
         self.finalizers: list[Callable[[], None]] = []
         self.channels = 0
+        # The cycle that a core's scalar unit has reached in the part of the log that is flushed. Set by the analysis.
+        self.clock: Callable[[int], int]
         self.finished_blocks = 0
         self.stopped_blocks: set[int] = set()
         self.in_kernel = self.ran_away = False

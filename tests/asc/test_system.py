@@ -171,3 +171,19 @@ def test_addresses_from_get_phy_addr_carry_their_type():
     x = np.arange(256, dtype=np.int16).reshape(16, 16)
     assert kinds(run(body, x)) == []
     assert (x.T.ravel() == np.arange(256)).all()
+
+
+def test_the_system_counter_follows_the_scalar_unit(capsys):
+    ticks = []
+
+    def body():
+        for _ in range(50):
+            asc.duplicate(local(0, 16000), 1.0, 16000)
+        ticks.append(asc.get_system_cycle().raw)
+        barrier()
+        ticks.append(asc.get_system_cycle().raw)
+        asc.print_time_stamp(7)
+
+    (launch,) = run(body).launches
+    assert ticks[0] * 10 < ticks[1] == launch.cycles * 50 // asc.current_chip().clock_mhz
+    assert capsys.readouterr().out == f"descId is 7, timeStamp is {ticks[1]}.\n"

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from ub_probe import A, B, C, Image, assert_moves, lane_at, moved_types, probe, seeds, spans, tensor, worked
 
 from npusim import asc
-from npusim.asc import registers
 from support import kinds, local, needs_shared, run
 
 PATTERN_BITS = {1: 0x55, 2: 0xAA, 3: 0x11, 4: 0x22, 5: 0x44, 6: 0x88, 7: 0xFF}
@@ -34,8 +33,8 @@ def test_against_a_reference(seed, dtype, pattern, mask, params, is_310p):
 
     def call():
         bits = pattern or tensor(C, asc.uint16 if size == 2 else asc.uint32)
-        count = registers.gather_mask(tensor(A, dtype), tensor(B, dtype), bits, mask > 0, mask, params)
-        return count.dtype, int(count), int(registers.get_gather_mask_remain_count())
+        count = asc.gather_mask(tensor(A, dtype), tensor(B, dtype), bits, mask > 0, mask, params)
+        return count.dtype, int(count), int(asc.get_gather_mask_remain_count())
 
     outcome = probe(image, call, chip="310p" if is_310p else None)
     moves = [(A + n * size, source) for n, source in enumerate(kept)]
@@ -75,14 +74,14 @@ def test_the_count_follows_the_pattern_from_call_to_call():
         bits = local(512, 8, asc.uint32)
         for word in 7, 7, 0, 255, 7:
             bits.set_value(0, word)
-            counts.append(registers.gather_mask(local(0, 64), local(256, 64), bits, True, 6, asc.GatherMaskParams()))
+            counts.append(asc.gather_mask(local(0, 64), local(256, 64), bits, True, 6, asc.GatherMaskParams()))
 
     assert kinds(run(body)) == []
     assert counts == [3, 3, 0, 6, 3]
 
 
 def test_the_count_before_any_call_is_a_leftover():
-    assert kinds(run(lambda: registers.get_gather_mask_remain_count())) == ["uninitialized-read"]
+    assert kinds(run(lambda: asc.get_gather_mask_remain_count())) == ["uninitialized-read"]
 
 
 @needs_shared
@@ -91,6 +90,6 @@ def test_worked_values():
     image, call, count = Image(0), entry["call"], entry["expected"]["rsvd_cnt"]
     image.put(A, np.array(entry["inputs"]["src0"], np.uint32))
     arguments = call["src1_pattern"], call["reduce_mode"], call["mask"], asc.GatherMaskParams(**call["params"])
-    outcome = probe(image, lambda: registers.gather_mask(tensor(A, asc.uint32), tensor(A, asc.uint32), *arguments))
+    outcome = probe(image, lambda: asc.gather_mask(tensor(A, asc.uint32), tensor(A, asc.uint32), *arguments))
     assert (outcome.kinds, outcome.result) == ([], count)
     assert outcome.get(A, asc.uint32, count).tolist() == entry["expected"]["dst"][:count]

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from ub_probe import A, B, C, D, Image, assert_moves, probe, seeds, span, spans, tensor, worked
 
 from npusim import asc
-from npusim.asc import registers
 from support import needs_shared
 
 score_types = st.sampled_from([asc.float16, asc.float32])
@@ -86,7 +85,7 @@ def test_sort_on_the_310p_labels_proposals(dtype, fields):
 
     def call():
         asc.sort(tensor(A, dtype), tensor(B, dtype), tensor(C, asc.uint32), tensor(D, dtype), 3, True)
-        return registers.get_sort_len(48, dtype)
+        return asc.get_sort_len(48, dtype)
 
     outcome = probe(image, call, chip="310p")
     labels = outcome.get(A, dtype, outcome.result.raw).reshape(48, 8)[:, fields].copy().view(np.uint32)
@@ -137,10 +136,10 @@ def test_merging(seed, dtype, lengths, stops, in_order, form):
     def call():
         sources, taken = asc.MrgSortSrcList(dtype, *(tensor(start, dtype) for start in starts)), [0] * 4
         if form == "lists":
-            registers.mrg_sort(tensor(A, dtype), sources, info.element_lengths, taken, info.valid_bit, 1, stops)
+            asc.mrg_sort(tensor(A, dtype), sources, info.element_lengths, taken, info.valid_bit, 1, stops)
             return taken
-        (registers.mrg_sort if form == "info" else asc.mrg_sort4)(tensor(A, dtype), sources, info)
-        return list(registers.get_mrg_sort_result())
+        (asc.mrg_sort if form == "info" else asc.mrg_sort4)(tensor(A, dtype), sources, info)
+        return list(asc.get_mrg_sort_result())
 
     outcome, order = probe(image, call, chip="310p" if form == "proposals" else None), merged(queues, scores, stops)
     moves = [(A + n * size, at - score_at) for n, at in enumerate(order)]
@@ -194,7 +193,7 @@ def test_faults(call, kind):
 
 
 def test_sort_lengths():
-    outcome = probe(Image(0), lambda: (registers.get_sort_len(100), registers.get_sort_offset(10, asc.float16)))
+    outcome = probe(Image(0), lambda: (asc.get_sort_len(100), asc.get_sort_offset(10, asc.float16)))
     assert outcome.result == (200, 40)
 
 

@@ -110,3 +110,19 @@ def test_faults(call, found):
 def test_bare_addresses_need_a_type():
     with pytest.raises(TypeError, match="dtype="):
         probe(Image(0), lambda: asc.trans_data_to_5hd([A] * 16, [B] * 16, ONCE))
+
+
+@pytest.mark.parametrize("dtype", [asc.float16, asc.float32])
+@pytest.mark.parametrize(("first", "found"), [(0, []), (16384 - 480, ["out-of-bounds"])])
+def test_addresses_keep_their_tensors_type_and_bounds(dtype, first, found):
+    def by_address():
+        dst, src = tensor(C + first, dtype), tensor(B, dtype)
+        computed = [dst.get_phy_addr() + 32 * n for n in range(16)]
+        asc.trans_data_to_5hd(computed, [block.get_phy_addr() for block in blocks(src)], ONCE)
+
+    def by_tensor():
+        asc.trans_data_to_5hd(blocks(tensor(C + first, dtype), 32 // dtype.size), blocks(tensor(B, dtype)), ONCE)
+
+    outcome = probe(Image(0), by_address)
+    assert outcome.kinds == found
+    np.testing.assert_array_equal(outcome.data, probe(Image(0), by_tensor).data)

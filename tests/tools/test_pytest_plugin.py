@@ -58,7 +58,7 @@ def test_an_unknown_chip_is_a_usage_error(suite):
 
 
 def test_it_is_inert_unless_asked(pytester):
-    pytester.makepyfile("import sys\ndef test_it(): assert not {'asc', 'npusim.asc', 'torch'} & sys.modules.keys()")
+    pytester.makepyfile("import sys\ndef test_it(): assert not {'asc', 'npusim.device', 'torch'} & sys.modules.keys()")
     result = run(pytester)
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*= npusim =*")

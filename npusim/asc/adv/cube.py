@@ -1,10 +1,6 @@
 """pyasc's names for the cube unit. A module may import them; using one is an error that says why."""
 
-from __future__ import annotations
-
-from typing import Any, NoReturn
-
-from npusim.errors import NotModelledError
+from npusim.asc.unmodelled import CUBE, placeholders
 
 _CLASSES = (
     "Matmul MatmulApiStaticTiling MatmulBatchParams MatmulConfig MatmulFuncParams MatmulQuantParams "
@@ -15,12 +11,4 @@ _FUNCTIONS = (
     "get_special_basic_config get_special_mdl_config register_matmul"
 )
 
-
-def _refuse(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
-    raise NotModelledError(
-        f"adv.{cls.__name__} is for the cube unit, which is not modelled: npusim has vector cores only"
-    )
-
-
-# All are classes, so that they also serve in annotations.
-CUBE_NAMES = {name: type(name, (), {"__new__": _refuse}) for name in f"{_CLASSES} {_FUNCTIONS}".split()}
+CUBE_NAMES = placeholders("asc.adv", CUBE, f"{_CLASSES} {_FUNCTIONS}")

@@ -15,9 +15,8 @@ from npusim.dtypes import Array, DataType
 from npusim.isa import numbers
 from npusim.isa.decoder import Decoder
 from npusim.isa.extent import count_extent
-from npusim.isa.instruction import INSTRUCTIONS, _issue_carefully, _plain, declare
+from npusim.isa.instruction import declare, issue_from
 from npusim.isa.step import Step
-from npusim.machine.core import running
 from npusim.machine.decoded import FULL_MASK
 from npusim.machine.lanes import BLOCK, REPEAT, Lanes, round_up
 from npusim.machine.ub import BACKING_SIZE, Place
@@ -37,9 +36,7 @@ def routine(
 
 def issue(dsl_name: str, frame: FrameType, *arguments: Any) -> None:
     """Call a routine on behalf of `frame`. For those that need more of a tensor than where it lies."""
-    core = running.core
-    key = dsl_name, id(frame.f_code), frame.f_lasti, core.mode, _plain(arguments)
-    _issue_carefully(core, INSTRUCTIONS[f"adv.{dsl_name}"], key, frame, arguments, [])
+    issue_from(frame, f"adv.{dsl_name}", *arguments)
 
 
 def checked_type(decoder: Decoder, *names: str) -> DataType:
