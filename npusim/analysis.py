@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from npusim.checks.global_memory import check_global_memory
@@ -10,23 +12,29 @@ from npusim.checks.races import UbHazards
 from npusim.checks.undefined import check_outputs
 from npusim.dtypes import Array
 from npusim.errors import InputError
+from npusim.machine.core import CHUNK_ROWS
 from npusim.machine.gm import GUARD
 from npusim.machine.launch import Launch
 from npusim.machine.log import S, V
+from npusim.report.faults import Collector
 from npusim.report.findings import LaunchSummary
-from npusim.timing.pipes import Timeline
+from npusim.timing.pipes import END
 from npusim.timing.recorder import Recorder
+from npusim.timing.timeline import Timeline, launch_us
 
 MOST_ROWS = 2_000_000_000
+MOST_PROFILED_ROWS = 5_000_000
 
 
 class Analysis:
-    def __init__(self, launch: Launch, recorder: Recorder | None) -> None:
+    def __init__(self, launch: Launch, recorder: Recorder | None, profiles: bool = False) -> None:
         self._launch, self._recorder, self._table = launch, recorder, launch.cache.table
         regions = [0, *(allocation.address - GUARD // 2 for allocation in launch.allocations)]
         in_order = [S] if "ordered vector pipe" in launch.cache.chip.lacks else [S, V]
         self._ordering = Ordering(self._table, launch.cores, regions, launch.auto_sync, in_order)
-        self._timeline = Timeline(launch.cache.chip, self._table, launch.cores)
+        extents = [(allocation.address, allocation.size) for allocation in launch.allocations]
+        self._timeline = Timeline(launch.cache.chip, self._table, launch.cores, extents, profiles)
+        self._profiles, launch.clock = profiles, self._timeline.scalar_clock
         self._hazards = UbHazards(self._table)
         self._shared: list[Array] = []
         self._next_row = 1
@@ -51,19 +59,54 @@ class Analysis:
 
     def _time_of(self, row: int) -> list[int] | None:
         return next(
-            (times[row - first].tolist() for first, times in self._times if 0 <= row - first < len(times)), None
+            (
+                times[row - first, : END + 1].round().astype(int).tolist()
+                for first, times in self._times
+                if 0 <= row - first < len(times)
+            ),
+            None,
         )
 
-    def finish(self, kernel: str) -> LaunchSummary:
-        launch, timeline, chip = self._launch, self._timeline, self._launch.cache.chip
+    def _check(self) -> None:
+        launch = self._launch
         self._hazards.report(launch.findings, self._ordering.used_flags)
         # What a runaway kernel left in GM is not worth the minutes that checking it could take.
         if self._shared and not launch.ran_away:
             shared, self._shared = np.concatenate(self._shared), []
             check_global_memory(launch, shared, self._ordering.used_flags)
             check_outputs(launch)
-        cycles = timeline.cycles
-        time_us = round(cycles / chip.clock_mhz + timeline.launch_us, 3)
-        return LaunchSummary(
-            kernel, chip.name, launch.blocks, timeline.instructions, cycles, time_us, timeline.busy_cycles
+
+    def finish(self, kernel: str) -> LaunchSummary:
+        launch, timeline, chip = self._launch, self._timeline, self._launch.cache.chip
+        self._check()
+        timed = timeline.finish(self._recorder.kept if self._recorder else 0)
+        if self._recorder and len(timed.times):
+            self._recorder.retime(timed.times)
+        time_us = round(timed.cycles / chip.clock_mhz + launch_us(chip, launch.cores), 3)
+        summary = LaunchSummary(
+            kernel, chip.name, launch.blocks, timeline.instructions, timed.cycles, time_us, timed.busy_cycles
         )
+        if (
+            self._profiles
+            and timeline.instructions
+            and launch.rows <= MOST_PROFILED_ROWS
+            and launch.finished_blocks == launch.blocks
+        ):
+            from npusim.timing.profiler import profile_launch
+            from npusim.timing.timed_log import TimedLog
+
+            summary.profile = profile_launch(
+                TimedLog(timeline.whole_log(), self._table.records), summary, self._reorder
+            )
+        return summary
+
+    def _reorder(self, rows: Array) -> Array | None:
+        """The auto-syncs of another log of this launch, or None if that has an error."""
+        launch = copy.copy(self._launch)
+        launch.findings = Collector()
+        other = Analysis(launch, None, profiles=True)
+        for start in range(0, len(rows), CHUNK_ROWS):
+            other.feed(rows[start : start + CHUNK_ROWS])
+        other._check()
+        report = launch.findings.report
+        return None if report.errors or report.silenced else other._timeline.whole_log().inserted

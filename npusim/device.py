@@ -28,6 +28,7 @@ from npusim.timing.recorder import Recorder
 DEFAULT_TIME_LIMIT = 30.0
 MOST_BLOCKS = 65535
 MOST_TRACED_ROWS = 2_000_000
+MOST_PROFILES = 100
 
 _entered: ContextVar[tuple[Device, ...]] = ContextVar("npusim devices", default=())
 
@@ -41,6 +42,7 @@ class Device:
         at the latest at the end of the `with` block; "collect" only adds it to `report`.
     auto_sync: False turns the compiler's auto-sync off for every kernel.
     trace: keep each launch's instructions in `traces`.
+    profile: give the first launches' summaries a `profile`, with advice.
     time_limit: CPU seconds for which a launch may run with no block finishing.
     """
 
@@ -58,6 +60,7 @@ class Device:
         on_error: Literal["raise", "collect"] | None = None,
         auto_sync: bool = True,
         trace: bool = False,
+        profile: bool = False,
         time_limit: float | None = None,
     ) -> None:
         outer = Device._supervisor
@@ -73,6 +76,7 @@ class Device:
         self.chip = chip if isinstance(chip, Chip) else load_chip(str(chip or DEFAULT_CHIP))
         self._is_chip_chosen = chip is not None
         self.on_error, self.auto_sync, self.time_limit = on_error, auto_sync, time_limit
+        self.profile = profile
         self.report = Report()
         self.traces: list[LaunchTrace] = []
         # Called now and then during a launch with the kernel's name, the finished blocks and all blocks.
@@ -149,7 +153,8 @@ class Device:
         launch = Launch(cache, site, blocks, memory, auto_sync, self.time_limit)
         room = self.trace_room
         recorder = None if room is None else Recorder(cache.table, memory, room)
-        analysis, outcome = Analysis(launch, recorder), Outcome(launch.findings.report, cores=launch.cores)
+        profiles = any(each.profile and len(each.report.launches) < MOST_PROFILES for each in self._audience)
+        analysis, outcome = Analysis(launch, recorder, profiles), Outcome(launch.findings.report, cores=launch.cores)
 
         def consume(rows: Array) -> None:
             analysis.feed(rows)

@@ -195,7 +195,11 @@ class GlobalTensor(GlobalPointer, _Tensor):
     def set_l2_cache_hint(
         self, mode: CacheMode = CacheMode.CACHE_MODE_NORMAL, rw_mode: CacheRwMode = CacheRwMode.RW
     ) -> None:
-        """A hint changes no value, and the timing model has no L2 to apply it to."""
+        """With CACHE_MODE_DISABLE, copies go past L2. A hint changes time, never a value."""
+        bypasses = mode == CacheMode.CACHE_MODE_DISABLE
+        self.raw = _global_place(
+            self.dtype, bypasses and rw_mode != CacheRwMode.WRITE, bypasses and rw_mode != CacheRwMode.READ
+        )
 
     def __repr__(self) -> str:
         return f"GlobalTensor({self.get_phy_addr() if self.raw else 'no memory'})"

@@ -45,22 +45,41 @@ class VectorCost:
     wide: float
 
 
+@attrs.frozen(cache_hash=True)
+class Banks:
+    groups: int
+    per_group: int
+    interleave: int
+    reads_per_group: int
+    read_meets_write: float
+
+
 @attrs.frozen
 class Timing:
     issue: int
-    scalar_ub: int
+    scalar_ub: float
     scalar_gm: int
     flag: int
     cross_core: int
-    copy_spacing: int
+    copy_spacing: float
     load_latency: int
+    l2_latency: int
+    loaded_latency: int
     load_bytes_per_cycle: float
     store_latency: int
     store_bytes_per_cycle: float
     hbm_gb_per_s: float
+    hbm_write_gb_per_s: float
+    l2_gb_per_s: float
+    l2_size: int
+    line_bytes: int
+    burst_bytes: float
+    bypass_burst_bytes: float
+    same_line: float
     launch_us_one_core: float
     launch_us_all_cores: float
     vector: dict[str, VectorCost]
+    banks: Banks
 
 
 @attrs.frozen(eq=False)
@@ -106,7 +125,7 @@ def build_chip(table: Table, base: Chip | None) -> Chip:
     keys["has"] = frozenset(table.get("has", ()))
     keys["lacks"] = frozenset([*inherited.get("lacks", ()), *table.get("lacks", ())]) - keys["has"]
     costs = {name: VectorCost(**row) for name, row in keys["timing"]["vector"].items()}
-    keys["timing"] = Timing(**keys["timing"] | {"vector": costs})
+    keys["timing"] = Timing(**keys["timing"] | {"vector": costs, "banks": Banks(**keys["timing"]["banks"])})
     return Chip(**keys)
 
 

@@ -82,12 +82,27 @@ TEXT, SWITCH, NAMES = Plain(str, "a text in quotes"), Plain(bool, "true or false
 CYCLES, FRACTIONAL_CYCLES, RATE = Number(1, 100_000), Number(0.0, 100_000), Number(0.01, 1_000_000)
 SIZES: dict[str, Rule] = {"vector_cores": Number(1, 1024), "clock_mhz": Number(1, 100_000)}
 VECTOR_COST = Section({"fixed": CYCLES, "narrow": FRACTIONAL_CYCLES, "wide": FRACTIONAL_CYCLES}, {})
+BANKS = Section(
+    {},
+    dict.fromkeys(["groups", "per_group"], Number(1, 256))
+    | {"interleave": Number(BLOCK, LARGEST_UB, BLOCK), "reads_per_group": Number(1, 2)}
+    | {"read_meets_write": FRACTIONAL_CYCLES},
+)
 TIMING = Section(
-    dict.fromkeys(["issue", "scalar_ub", "scalar_gm", "flag", "cross_core", "copy_spacing"], CYCLES)
-    | dict.fromkeys(["load_latency", "store_latency"], CYCLES)
+    dict.fromkeys(["issue", "scalar_gm", "flag", "cross_core", "load_latency", "store_latency"], CYCLES)
+    | dict.fromkeys(["scalar_ub", "copy_spacing"], Number(1.0, 100_000))
     | dict.fromkeys(["load_bytes_per_cycle", "store_bytes_per_cycle", "hbm_gb_per_s"], RATE)
     | dict.fromkeys(["launch_us_one_core", "launch_us_all_cores"], Number(0.0, 100_000)),
-    {"vector": Section({}, dict.fromkeys(bundled_chip(DEFAULT_CHIP).timing.vector, VECTOR_COST))},
+    {
+        **dict.fromkeys(["l2_latency", "loaded_latency"], Number(0, 100_000)),
+        **dict.fromkeys(["hbm_write_gb_per_s", "l2_gb_per_s"], RATE),
+        **dict.fromkeys(["burst_bytes", "bypass_burst_bytes"], FRACTIONAL_CYCLES),
+        "l2_size": Number(0, 1 << 40),
+        "line_bytes": Number(128, 512, 128),
+        "same_line": Number(1.0, 100),
+        "vector": Section({}, dict.fromkeys(bundled_chip(DEFAULT_CHIP).timing.vector, VECTOR_COST)),
+        "banks": BANKS,
+    },
 )
 FILE = Section(
     {

@@ -13,12 +13,13 @@ from npusim.chips import Chip, bundled_chips
 from npusim.dtypes import DataType
 from npusim.isa.step import LocalStep, Step
 from npusim.machine.decoded import DecodeCache
-from npusim.machine.lanes import BLOCK, Footprint, Lanes
-from npusim.machine.log import EXECUTE, Access, Op
+from npusim.machine.lanes import BLOCK, REPEAT, Footprint, Lanes
+from npusim.machine.log import EXECUTE, Access, Op, V
 from npusim.machine.ub import BACKING_SIZE, ZEROS, Place
 from npusim.report.faults import Fault, Label
 from npusim.report.findings import Kind
 from npusim.report.source import Param, Site
+from npusim.timing.banks import Banked, pattern
 
 
 class Instruction(NamedTuple):
@@ -30,6 +31,11 @@ class Instruction(NamedTuple):
     cost: str
     is_exact: bool
     scalar: Param | None
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether its cost is an estimate for many instructions, or depends on addresses that come at run time."""
+        return self.dsl_name.startswith("adv.") or self.cost in ("gather", "gather_blocks", "gather_mask", "sort")
 
     def types_on(self, chip: Chip) -> list[str]:
         missing = {*chip.missing_types.get(self.name, ()), *chip.missing_types.get("*", ())}
@@ -75,6 +81,7 @@ class Decoder:
         self.reads: list[tuple[Access, Lanes]] = []
         self.writes: list[Lanes] = []
         self._scratch: list[Footprint] = []
+        self._repeats: dict[int, tuple[int, float, int]] = {}
         self._outside: list[tuple[int, int]] = []
 
     def param(self, name: str) -> Param:
@@ -200,8 +207,22 @@ class Decoder:
             self.faults.append(overlap.overlap_fault(self.op, rule or overlap.Overlap.ANY, *operands))
 
     def cycles(self, repeats: float, element_size: int, cost: str | None = None) -> int:
+        """The time of so many repeats, before bank conflicts."""
         row = self.chip.timing.vector[cost or self.instruction.cost]
-        return math.ceil(row.fixed + repeats * (row.narrow if element_size <= 2 else row.wide))
+        rate = row.narrow if element_size <= 2 else row.wide
+        cycles = math.ceil(row.fixed + repeats * rate)
+        self._repeats[cycles] = math.ceil(repeats), rate, REPEAT // element_size
+        return cycles
+
+    def _bank_conflicts(self, cycles: int) -> int:
+        """The further cycles of an op that is one run of repeats over its declared operands."""
+        if cycles not in self._repeats or self.op.pipe != V or self.instruction.is_composite:
+            return 0
+        repeats, rate, width = self._repeats[cycles]
+        operands = [(lanes, False) for _, lanes in self.reads] + [(lanes, True) for lanes in self.writes]
+        if repeats and operands:
+            self.op.banked = Banked(repeats, rate, tuple(pattern(*operand, repeats, width) for operand in operands))
+        return self.op.banked.extra_cycles(self.chip.timing.banks) if self.op.banked else 0
 
     def step(
         self,
@@ -216,7 +237,7 @@ class Decoder:
 
         `flow` maps the marks of what `read` declared to those of what `write` did. `then` are further ops to log.
         """
-        self.op.cycles = cycles
+        self.op.cycles = cycles + self._bank_conflicts(cycles)
         ops = [self.cache.table.add(op) for op in (self.op, *then)]
         scalar = self.instruction.scalar
         step = LocalStep(ops, self.cache.mode_number(self.next_modes), self.faults, scalar and scalar.name)

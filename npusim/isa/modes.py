@@ -150,7 +150,7 @@ def _deq_table(decoder: Decoder, vdeq: Place, vdeq_info: VdeqInfo) -> Step:
     lanes, data = decoder.write("vdeq", Lanes.contiguous(vdeq.address, uint64.numpy, len(entries))), decoder.data
     table: Any = DeqTable(vdeq)
     decoder.next_modes = decoder.modes._replace(deq_scale=table)
-    return decoder.step(lambda _: lanes.store(data, entries), len(entries) * decoder.chip.timing.scalar_ub)
+    return decoder.step(lambda _: lanes.store(data, entries), round(len(entries) * decoder.chip.timing.scalar_ub))
 
 
 def _saturation_flag(decoder: Decoder, mode: SaturationMode, enable_sat: bool) -> Step:

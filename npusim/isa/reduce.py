@@ -387,7 +387,9 @@ def _total_extreme(
 def _stored_by_scalar_unit(decoder: Decoder) -> list[Op]:
     """Move the last access, the result's, to a scalar store between the library's own syncs."""
     fence = partial(Op, decoder.op.name, decoder.site, FENCE)
-    store = Op(decoder.op.name, decoder.site, EXECUTE, S, S, decoder.chip.timing.scalar_ub, [decoder.accesses.pop()])
+    store = Op(
+        decoder.op.name, decoder.site, EXECUTE, S, S, round(decoder.chip.timing.scalar_ub), [decoder.accesses.pop()]
+    )
     return [fence(V, S), store, fence(S, V), fence(S, MTE3)]
 
 

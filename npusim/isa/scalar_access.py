@@ -40,7 +40,7 @@ class Port(Run):
         super().__init__()
         size, ub, buffer = place.dtype.size, core.ub, place.buffer
         access = log.Access(RECEIVER, place, Footprint(place.address, place.address + size), is_write)
-        name, cycles = "SetValue" if is_write else "GetValue", core.chip.timing.scalar_ub
+        name, cycles = "SetValue" if is_write else "GetValue", round(core.chip.timing.scalar_ub)
         self.op = core.cache.table.add(
             log.Op(name, core.cache.site(frame), log.SCALAR, cycles=cycles, accesses=[access])
         )

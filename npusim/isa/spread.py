@@ -131,7 +131,7 @@ def _index(decoder: Decoder, extent: Extent, strides: dict[str, tuple[int, int]]
     # The library stores the first lanes with the scalar unit, then issues an Adds per block and per repeat.
     lanes = min(target.count, len(extent.active))
     adds = (lanes - 1) // direct + extent.repeats - 1
-    cycles = min(lanes, direct) * decoder.chip.timing.scalar_ub + adds * decoder.cycles(1, dtype.size)
+    cycles = round(min(lanes, direct) * decoder.chip.timing.scalar_ub) + adds * decoder.cycles(1, dtype.size)
     return decoder.step(compute, cycles)
 
 

@@ -69,7 +69,9 @@ class _Transfer(Step):
     def __init__(self, decoder: Decoder, gm_name: str, lanes: Lanes, bursts: Bursts, use: int) -> None:
         op, span = decoder.op, bursts.gm_pitch * (bursts.count - 1) + bursts.length
         is_poll = use == log.READS and bursts.count == 1 and span <= log.MOST_POLLED_BYTES and polls.spin_loop(op.site)
-        op.gm = log.GlobalAccess(decoder.param(gm_name), use, span, polls=bool(is_poll))
+        place = decoder.arguments[gm_name]
+        bypasses = place.reads_bypass_l2 if use == log.READS else place.writes_bypass_l2
+        op.gm = log.GlobalAccess(decoder.param(gm_name), use, span, polls=bool(is_poll), bypasses_l2=bypasses)
         if bursts.count > 1 and bursts.gm_pitch > bursts.length:
             op.gm = op.gm._replace(length=bursts.length, pitch=bursts.gm_pitch, bursts=bursts.count)
         super().__init__(

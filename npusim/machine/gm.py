@@ -133,7 +133,7 @@ class Window:
 
 
 class GlobalPointer:
-    """A place in GM, as instructions take it. `raw`, the part that decoding depends on, is only the element type."""
+    """A place in GM, as instructions take it. `raw`, the part that decoding depends on, is its type and L2 hint."""
 
     __slots__ = ("offset", "raw", "window")
     offset: int
@@ -144,7 +144,7 @@ class GlobalPointer:
 class GlobalPlace:
     """Stands for any GM operand of one type while an instruction is decoded. The address comes at run time."""
 
-    __slots__ = ("dtype",)
+    __slots__ = ("dtype", "reads_bypass_l2", "writes_bypass_l2")
 
-    def __init__(self, dtype: DataType) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: DataType, reads_bypass_l2: bool = False, writes_bypass_l2: bool = False) -> None:
+        self.dtype, self.reads_bypass_l2, self.writes_bypass_l2 = dtype, reads_bypass_l2, writes_bypass_l2

@@ -7,7 +7,7 @@ one integer, the op's number above ARG_BITS bits of argument. The analysis passe
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -62,9 +62,8 @@ TAKES_SLOT, FREES_SLOT = 1, 2
 NO_GM, READS, WRITES, ATOMIC = range(4)
 
 # Columns of OpTable.ops.
-KIND, PIPE, PEER, CYCLES, SLOT_EFFECT, FIRST_ACCESS, END_ACCESS, GM_USE, LENGTH, PITCH, BURSTS, CACHED, POLLS = range(
-    13
-)
+KIND, PIPE, PEER, CYCLES, SLOT_EFFECT, FIRST_ACCESS, END_ACCESS = range(7)
+GM_USE, LENGTH, PITCH, BURSTS, CACHED, POLLS, BYPASSES_L2 = range(7, 14)
 # Columns of OpTable.accesses. A contiguous access has no runs.
 LO, HI, IS_WRITE, SLOT, FIRST_RUN, END_RUN = range(6)
 
@@ -106,6 +105,7 @@ class GlobalAccess(NamedTuple):
     bursts: int = 1
     cached: bool = False
     polls: bool = False
+    bypasses_l2: bool = False
 
     @property
     def is_write(self) -> bool:
@@ -127,6 +127,8 @@ class Op:
     accesses: Sequence[Access] = ()
     gm: GlobalAccess | None = None
     slot_effect: int = 0
+    # For a vector op: the timing model's account of how its operands fall on UB's banks.
+    banked: Any = None
     # Set by OpTable.add: the row with an argument of 0, and the number of the first access.
     row: int = 0
     first_access: int = 0
@@ -157,7 +159,7 @@ _NO_GM = GlobalAccess(Param(0, ""), NO_GM, 0)
 class OpTable:
     def __init__(self) -> None:
         self.records: list[Op] = []
-        self.ops = _Rows(POLLS + 1)
+        self.ops = _Rows(BYPASSES_L2 + 1)
         self.accesses = _Rows(END_RUN + 1)
         self.runs = _Rows(2)
         self.most_accesses = 1

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
+
+if TYPE_CHECKING:
+    from npusim.report.profile import Profile
 
 SCHEMA = 1
 
@@ -95,6 +98,7 @@ class LaunchSummary:
     time_us: float
     # Cycles for which each pipe worked, summed over the cores.
     busy_cycles: dict[str, int] = attrs.Factory(dict)
+    profile: Profile | None = None
 
 
 @attrs.define

@@ -7,12 +7,15 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
+
 from npusim.dtypes import Array
 from npusim.machine import log
 from npusim.machine.gm import GUARD, Allocation
 from npusim.machine.log import LANE_NAMES, PIPE_NAMES, Op, OpTable
 from npusim.report.findings import Finding
 from npusim.report.trace import Event, Operand
+from npusim.timing.pipes import END
 
 
 class Recorder:
@@ -30,9 +33,19 @@ class Recorder:
         self.kept += kept
         self.dropped += len(rows) - kept
 
+    def retime(self, times: Array) -> None:
+        """Replace the times on the cores' own clocks by the final ones."""
+        ends = np.cumsum([len(rows) for rows, _, _ in self._pieces])
+        self._pieces = [
+            (rows, inserted, times[end - len(rows) : end])
+            for (rows, inserted, _), end in zip(self._pieces, ends, strict=True)
+        ]
+
     def _rows(self) -> Iterator[tuple[int, int, list[int]]]:
         for rows, inserted, times in self._pieces:
-            yield from zip(rows.tolist(), inserted.tolist(), times.tolist(), strict=True)
+            yield from zip(
+                rows.tolist(), inserted.tolist(), times[:, : END + 1].round().astype(int).tolist(), strict=True
+            )
 
     def events(self) -> Iterator[Event]:
         core, blocks = 0, {0: 0}

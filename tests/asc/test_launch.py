@@ -34,7 +34,8 @@ def test_more_blocks_than_cores_run_in_waves():
             increment[blocks](ramp(blocks * 8), y, count=8)
             np.testing.assert_array_equal(y, ramp(blocks * 8) + 1)
     one_wave, ten_waves = device.report.launches
-    assert (ten_waves.blocks, ten_waves.instructions, ten_waves.cycles) == (480, 2400, 10 * one_wave.cycles)
+    assert (ten_waves.blocks, ten_waves.instructions) == (480, 2400)
+    assert 5 * one_wave.cycles < ten_waves.cycles <= 10 * one_wave.cycles  # Blocks that share a sector hit in L2.
 
 
 def test_strided_read_only_aliased_and_big_endian_arrays():
@@ -112,8 +113,9 @@ def spins():
 
 
 def issues_forever():
+    tile = local(0, 8)
     while True:
-        asc.duplicate(local(0, 8), 0.0, 8)
+        asc.duplicate(tile, 0.0, 8)
 
 
 def meets_forever():
