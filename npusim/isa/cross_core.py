@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import index
@@ -155,14 +155,14 @@ class _Signal(NamedTuple):
 
 def _pending(core: Core, flag_id: int) -> deque[_Signal]:
     if "signals" not in core.registers:
-        core.registers["signals"] = [deque() for _ in range(CROSS_CORE_IDS)]
+        core.registers["signals"] = defaultdict(deque)
         core.launch.finalizers.append(partial(_check_consumed, core))
     signals: deque[_Signal] = core.registers["signals"][flag_id % CROSS_CORE_IDS]
     return signals
 
 
 def _check_consumed(core: Core) -> None:
-    for flag_id, signals in enumerate(core.registers["signals"]):
+    for flag_id, signals in core.registers["signals"].items():
         if signals:
             message = f"cross-core flag {flag_id} is still set when the kernel ends, and lives on into the next one"
             advice = "every block that sets a cross-core flag must also wait for it, as often"
