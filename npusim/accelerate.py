@@ -17,6 +17,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Interpreting this many rows takes about as long as importing numba.
 INTERPRETED_ROWS = 40_000
 
+# The loops allocate nothing, and counting references to their arrays would cost more than their work. They never
+# divide by zero, and C never calls them: leaving out the code for either shortens the compilation.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 _unregistered: list[Callable[..., Any]] = []
 
 
@@ -54,12 +58,11 @@ def _compile(function: Callable[P, R]) -> Callable[P, R]:
     import numba
     from numba.extending import register_jitable
 
-    # The loops allocate nothing, and counting references to their arrays would cost more than their work.
     while _unregistered:
-        register_jitable(_nrt=False)(_unregistered.pop())
+        register_jitable(**_OPTIONS)(_unregistered.pop())
     compiled: Callable[P, R]
     try:
-        compiled = numba.njit(cache=True, _nrt=False)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder for the cache is writable.
-        compiled = numba.njit(_nrt=False)(function)
+        compiled = numba.njit(**_OPTIONS)(function)
     return compiled

@@ -12,10 +12,10 @@ from unittest import mock
 import attrs
 import numpy as np
 import pytest
+from mutants import build, mutants, sources_of, with_fix
 
 import npusim
 import npusim.programs
-from mutants import build, mutants, sources_of, with_fix
 from npusim import asc
 from npusim.chips import load_chip
 from support import local

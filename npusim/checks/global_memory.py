@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from npusim.checks import polls, scalar_cache
-from npusim.checks.cross_core import Signals, find_signals, remote_clocks
+from npusim.checks import scalar_cache, stale_signals
+from npusim.checks.cross_core import find_signals, remote_clocks
 from npusim.checks.races import Side, core_race, elements, pipe_race
 from npusim.checks.sweep import NEVER, Accesses, find_conflicts
 from npusim.dtypes import Array
@@ -26,7 +26,8 @@ def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> Non
     if not (uses > log.READS).any():
         return
     signals = find_signals(shared, ops)
-    _check_polls(launch, shared, signals)
+    stale_signals.check_pollers(launch, shared, signals)
+    stale_signals.check_writers(launch, shared, signals)
     remote, epochs = remote_clocks(shared, ops, launch.blocks, signals)
     signal_rows = np.full(len(shared), NEVER, np.int32)
     signal_rows[signals.stores] = shared["row"][signals.stores]
@@ -55,21 +56,6 @@ def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> Non
             raced = np.isin(np.arange(len(records)), pairs[:, :2])
             for stale, describe in scalar_cache.find_stale(accesses, remote, flushes, lo, hi, line):
                 _report(launch, allocation, records, stale[~raced[stale[:, :2]].all(axis=1)], describe)
-
-
-def _check_polls(launch: Launch, shared: Array, signals: Signals) -> None:
-    """Report the loops that wait, through the scalar cache with no flush, for bytes that a copy or a peer stores."""
-    table, storers = launch.cache.table, shared[signals.stores]
-    sources = np.where(table.ops.array[storers["op"], log.CACHED], storers["block"], -1)
-    lowest, highest = np.full(len(signals.polls), launch.blocks), np.full(len(signals.polls), -1)
-    np.minimum.at(lowest, signals.stored_ranges, sources)
-    np.maximum.at(highest, signals.stored_ranges, sources)
-    tries, ranges = shared[signals.polls], signals.polled_ranges
-    tries = tries[(lowest[ranges] < tries["block"]) | (highest[ranges] > tries["block"])]
-    for number, first, count in zip(*np.unique(tries["op"], return_index=True, return_counts=True), strict=True):
-        if polls.is_unflushed(op := table.records[number]):
-            block = int(tries["block"][first])
-            launch.findings.add(("poll", op.site), partial(polls.unflushed_poll, op), block, int(count))
 
 
 def _accesses(records: Array, ops: Array, epochs: Array, signals: Array) -> Accesses:

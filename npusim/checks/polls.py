@@ -7,9 +7,8 @@ from npusim.machine.core import Core
 from npusim.machine.gm import Allocation
 from npusim.machine.log import Op
 from npusim.machine.waiting import Waiting
-from npusim.report.faults import Fault, Label
 
-__all__ = ["is_unflushed", "poll", "spin_loop", "unflushed_poll"]
+__all__ = ["poll", "spin_loop"]
 
 
 def poll(core: Core, op: Op, allocation: Allocation, start: int) -> None:
@@ -28,21 +27,3 @@ def poll(core: Core, op: Op, allocation: Allocation, start: int) -> None:
         core.launch.wait(Waiting(op.site, has_changed, reason, is_poll=True, is_endless=loop.is_endless))
         seen.clear()
     seen[key] = allocation.view[start : key[2]].tobytes()
-
-
-def is_unflushed(op: Op) -> bool:
-    loop = spin_loop(op.site)
-    return bool(op.gm and op.gm.cached and loop and not loop.may_flush)
-
-
-def unflushed_poll(op: Op) -> Fault:
-    assert op.gm
-    tensor, asc = op.site.name(op.gm.param), op.site.prefix
-    return Fault(
-        "stale-cache",
-        "poll",
-        f"the loop polls `{tensor}` without flushing the scalar cache, so it may never see the other core's store",
-        [Label(op.site, "after the first read, this is served from the core's private cache")],
-        f"call `{asc}data_cache_clean_and_invalid({asc}CacheLine.ENTIRE_DATA_CACHE, {tensor})` in the loop",
-        pipe=op.pipe_name,
-    )

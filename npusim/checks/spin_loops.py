@@ -8,12 +8,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from npusim.report.source import Site
 
 _SCALAR_READS = frozenset({"get_value", "read_gm_by_pass_d_cache"})
 _COPIES = frozenset({"data_copy", "data_copy_pad"})
+# A loop that calls one of these does rounds of work in step with the other cores.
+_MEETINGS = frozenset({"sync_all", "cross_core_wait_flag", "ib_wait"})
 _CANNOT_FLUSH = _SCALAR_READS | {"pipe_barrier", "data_sync_barrier", "set_flag", "wait_flag", "range", "cast"}
 
 
@@ -37,8 +39,8 @@ def _variables(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set
     return {ast.unparse(part) for part in found if isinstance(part.ctx, context)}
 
 
-def _can_leave(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.Break | ast.Return) for part in ast.walk(node))
+def _is_exit(node: ast.AST) -> TypeGuard[ast.If]:
+    return isinstance(node, ast.If) and any(isinstance(part, ast.Break | ast.Return) for part in ast.walk(node))
 
 
 class _Loop:
@@ -47,10 +49,11 @@ class _Loop:
     def __init__(self, node: ast.While | ast.For, readers: frozenset[str]) -> None:
         self.node, self._readers, self._parts = node, readers, list(ast.walk(node))
         self._exits = [node.test] if isinstance(node, ast.While) else []
-        self._exits += [part.test for part in self._parts if isinstance(part, ast.If) and _can_leave(part)]
-        # An inner `for` scans the same addresses on every try.
-        scans = [part.target for part in self._parts[1:] if isinstance(part, ast.For)]
-        self._changing = _variables(node, ast.Store).difference(*(_variables(scan, ast.Store) for scan in scans))
+        self._exits += [part.test for part in self._parts if _is_exit(part)]
+        self._changing = _variables(node, ast.Store)
+        for scan in self._parts[1:]:  # An inner `for` over a fixed range visits the same addresses on every try.
+            if isinstance(scan, ast.For) and not _variables(scan.iter) & self._changing:
+                self._changing -= _variables(scan.target, ast.Store)
         self._results: set[str] = set()
         while more := self._assigned_from_reads() - self._results:
             self._results |= more
@@ -74,6 +77,7 @@ class _Loop:
         tests = (part for test in self._exits for part in ast.walk(test) if isinstance(part, ast.Compare))
         return (
             any(map(self._depends_on_a_read, self._exits))
+            and _MEETINGS.isdisjoint(map(_callee, _calls(self.node)))
             and not any(_variables(read) & (self._changing - self._tensors_taken()) for read in reads)
             and not any(self._depends_on_a_read(test) and _variables(test) & self._counters for test in tests)
         )
@@ -99,7 +103,7 @@ def _functions(module: ast.AST) -> Iterator[ast.FunctionDef]:
 
 def _loop_of(call: ast.AST, function: ast.FunctionDef, readers: frozenset[str]) -> SpinLoop | None:
     nodes = (node for node in ast.walk(function) if isinstance(node, ast.While | ast.For))
-    loops = (_Loop(node, readers) for node in nodes if isinstance(node, ast.While) or _can_leave(node))
+    loops = (_Loop(node, readers) for node in nodes if isinstance(node, ast.While) or any(map(_is_exit, node.body)))
     return next((loop.describe() for loop in loops if loop.spins() and loop.repeats(call)), None)
 
 

@@ -267,6 +267,25 @@ def test_a_barrier_made_of_an_atomic_counter():
     assert exchange(between, 6) == []
 
 
+@pytest.mark.parametrize("wait", ["poll", "sync_all"])
+@pytest.mark.parametrize("flushes", [True, False])
+def test_a_block_must_flush_its_flag_before_it_waits(wait, flushes):
+    def body(flags):
+        me = asc.get_block_idx()
+        mine, theirs = flags[16 * me :], flags[16 - 16 * me :]
+        if me == 0 or wait == "poll":
+            mine.set_value(0, 1)
+        if flushes:
+            flush(mine, asc.CacheLine.SINGLE_CACHE_LINE)
+        if me == 1 or wait == "poll":
+            while theirs.get_value(0) == 0:
+                flush(theirs, asc.CacheLine.SINGLE_CACHE_LINE)
+        if wait == "sync_all":
+            asc.sync_all()
+
+    assert kinds(run(body, zeros(), blocks=2)) == ([] if flushes else ["stale-cache"])
+
+
 def walk_a_row(bounds, values):
     at = 0
     while at < bounds.get_value(0):
@@ -282,7 +301,28 @@ def search(key, values):
             hi = (lo + hi) // 2
 
 
-@pytest.mark.parametrize("loop", [walk_a_row, search])
+def scan_in_steps(data, values):
+    start, found = 0, 0
+    while found == 0:
+        for at in range(start, start + 4):
+            if data.get_value(at) == 0:
+                found = 1
+        start += 4
+
+
+def scan_repeatedly(data, values):
+    for _ in range(3):
+        for at in range(8):
+            if data.get_value(at) == 5:
+                break
+
+
+def iterate_in_step(error, values):
+    while error.get_value(0) > 5:
+        asc.sync_all()
+
+
+@pytest.mark.parametrize("loop", [walk_a_row, search, scan_in_steps, scan_repeatedly, iterate_in_step])
 @pytest.mark.parametrize(("between", "expected"), [(asc.sync_all, []), (barrier, ["core-race"])])
 def test_a_loop_that_does_work_is_no_poll(loop, between, expected):
     def body(key, values):
@@ -300,6 +340,9 @@ STEPS = {
     "set_far": lambda gm: gm.set_value(16, 1),
     "get": lambda gm: gm.get_value(0),
     "get_next": lambda gm: gm.get_value(15),
+    "put": lambda gm: asc.write_gm_by_pass_d_cache(gm.get_phy_addr(), 1),
+    "put_next": lambda gm: asc.write_gm_by_pass_d_cache(gm.get_phy_addr(15), 1),
+    "peek": lambda gm: asc.read_gm_by_pass_d_cache(gm.get_phy_addr()),
     "load": load,
     "store": lambda gm: store(gm, 1),
     "flush": flush,
@@ -330,6 +373,12 @@ STEPS = {
         ("set_next store", True),
         ("set_next flush store", False),
         ("store set_next", False),
+        ("put | put_next", False),
+        ("put sync | sync peek", False),
+        ("put get", False),
+        ("get put get", True),
+        ("set peek", True),
+        ("set flush peek", False),
     ],
 )
 def test_scalar_cache(script, is_stale):
