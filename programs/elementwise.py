@@ -12,60 +12,81 @@ from npusim.programs.tiles import smaller
 LIBRARY_SCRATCH = 16 * 1024
 
 
-class Port:
-    """An operand's way between GM and UB. It is double buffered."""
+@asc.jit
+def larger(a: int, b: int) -> int:
+    return a if a > b else b
 
-    def __init__(self, address: asc.GlobalAddress, pipe: asc.TPipe, position: Any, slot_bytes: int) -> None:
-        self.gm, self.queue, self.dtype = asc.GlobalTensor(), asc.TQue(position, 1), address.dtype
-        self.gm.set_global_buffer(address)
+
+class Port:
+    """An operand's way between GM and UB. It is double buffered, and each move takes it on to the row's next tile."""
+
+    def __init__(self, address: asc.GlobalAddress, pipe: asc.TPipe, role: str, number: int, slot_bytes: int) -> None:
+        self.dtype, self.slot, self.is_input = address.dtype, Slot(role, number, address.dtype), role == "input"
+        self.whole = self.gm = asc.GlobalTensor()
+        self.whole.set_global_buffer(address)
+        self.queue = asc.TQue(asc.TPosition.VECIN if self.is_input else asc.TPosition.VECOUT, 1)
         pipe.init_buffer(self.queue, 2, slot_bytes)
 
-    def enter(self, transfer: Transfer, is_input: bool) -> None:
+    def enter(self, transfer: Transfer, stride: int) -> None:
         """Get ready for the tiles of a region."""
-        layout, size, self.starts = transfer.layout, self.dtype.sizeof(), transfer.starts
-        gap = (layout.gm_pitch - layout.length) * size
-        self.bursts = asc.DataCopyExtParams(layout.bursts, layout.length * size, *((gap, 0) if is_input else (0, gap)))
+        layout, size = transfer.layout, self.dtype.sizeof()
+        self.more_copies, self.stride, gap = transfer.starts[1:], stride, (layout.gm_pitch - layout.length) * size
+        gaps = (gap, 0) if self.is_input else (0, gap)
+        self.bursts = asc.DataCopyExtParams(layout.bursts, layout.length * size, *gaps)
         self.padding = asc.DataCopyPadExtParams(self.dtype, True, 0, layout.ub_pitch - layout.length, 0)
 
-    def load(self, offset: int) -> Any:
-        tile, gm = self.queue.alloc_tensor(self.dtype), self.gm[offset:]
+    def load(self) -> Any:
+        queue, gm = self.queue, self.gm
+        tile = queue.alloc_tensor(self.dtype)
         asc.data_copy_pad(tile, gm, self.bursts, self.padding)
-        for in_ub, in_gm in self.starts[1:]:
+        for in_ub, in_gm in self.more_copies:
             asc.data_copy_pad(tile[in_ub:], gm[in_gm:], self.bursts, self.padding)
-        self.queue.enque(tile)
-        return self.queue.deque(self.dtype)
+        self.gm = gm[self.stride :]
+        queue.enque(tile)
+        return queue.deque(self.dtype)
 
-    def store(self, offset: int, tile: asc.LocalTensor) -> None:
-        self.queue.enque(tile)
-        tile, gm = self.queue.deque(self.dtype), self.gm[offset:]
+    def store(self, tile: asc.LocalTensor) -> None:
+        queue, gm = self.queue, self.gm
+        queue.enque(tile)
+        tile = queue.deque(self.dtype)
         asc.data_copy_pad(gm, tile, self.bursts)
-        for in_ub, in_gm in self.starts[1:]:
+        for in_ub, in_gm in self.more_copies:
             asc.data_copy_pad(gm[in_gm:], tile[in_ub:], self.bursts)
-        self.queue.free_tensor(tile)
+        self.gm = gm[self.stride :]
+        queue.free_tensor(tile)
+
+
+@asc.jit
+def seek(ports: list[Port], region: Region, tile: int) -> None:
+    offsets: Sequence[int] = region.bases
+    for count, strides in region.grid:
+        position, tile = tile % count, tile // count
+        offsets = [position * stride + offset for stride, offset in zip(strides, offsets, strict=True)]
+    for port, offset in zip(ports, offsets, strict=True):
+        port.gm = port.whole[offset:]
 
 
 @asc.jit
 def run_tiles(
     start: int, stop: int, region: Region, ports: list[Port], steps: list[Step], tensors: dict[Slot, Any]
 ) -> None:
-    *inputs, result = ports
-    for port, transfer in zip(ports, region.transfers, strict=True):
-        port.enter(transfer, port is not result)
-    slots = [Slot("input", number, port.dtype) for number, port in enumerate(inputs)]
-    result_slot, lanes, tensor_at = Slot("result", 0, result.dtype), region.transfers[-1].layout.lanes, tensors.get
-    for tile in range(start - region.first, stop - region.first):
-        offsets: Sequence[int] = region.bases
-        for count, strides in region.grid:
-            position, tile = tile % count, tile // count
-            offsets = [position * stride + offset for stride, offset in zip(strides, offsets, strict=True)]
-        for slot, port, offset in zip(slots, inputs, offsets, strict=False):
-            tensors[slot] = port.load(offset)
-        tensors[result_slot] = result.queue.alloc_tensor(result.dtype)
-        for instruction, operands, constants in steps:
-            instruction(*map(tensor_at, operands), *constants, lanes)
-        for slot, port in zip(slots, inputs, strict=True):
-            port.queue.free_tensor(tensors[slot])
-        result.store(offsets[-1], tensors[result_slot])
+    """Tiles `start` up to `stop` of the region, a row at a time."""
+    (*inputs, result), (row_length, strides) = ports, region.grid[0]
+    lanes, tensor_at = region.transfers[-1].layout.lanes, tensors.get
+    for port, transfer, stride in zip(ports, region.transfers, strides, strict=True):
+        port.enter(transfer, stride)
+    for row in range(start - start % row_length, stop, row_length):
+        first = larger(row, start)
+        seek(ports, region, first)
+        for _ in range(first, smaller(row + row_length, stop)):
+            for port in inputs:
+                tensors[port.slot] = port.load()
+            tensors[result.slot] = tile = result.queue.alloc_tensor(result.dtype)
+            for instruction, slots, constants in steps:
+                instruction(*map(tensor_at, slots), *constants, lanes)
+            for port in inputs:
+                port.queue.free_tensor(tensors[port.slot])
+            result.store(tile)
 
 
 @asc.jit
@@ -98,21 +119,22 @@ def elementwise_kernel(
 ) -> None:
     pipe, (lanes, slot_bytes, gathered) = asc.TPipe(), tiling.buffers
     inputs = [a, c] if b is None else [a, b, c]
-    ports = [Port(x, pipe, asc.TPosition.VECIN, size) for x, size in zip(inputs, slot_bytes, strict=False)]
-    ports.append(Port(d, pipe, asc.TPosition.VECOUT, slot_bytes[-1]))
+    ports = [Port(x, pipe, "input", number, slot_bytes[number]) for number, x in enumerate(inputs)]
+    ports.append(Port(d, pipe, "result", 0, slot_bytes[-1]))
     tensors, table_size = work_tensors(pipe, steps, lanes), len(gathered) * lanes
     if gathered:
         table_queue = asc.TQue(asc.TPosition.VECIN, 1)
         pipe.init_buffer(table_queue, 1, table_size * LANE_BYTES)
 
     first = asc.get_block_idx() * tiling.per_block
+    end = first + tiling.per_block
     for number, region in enumerate(tiling.regions):
-        start, stop = first if first > region.first else region.first, smaller(first + tiling.per_block, region.end)
-        if start >= stop:
+        if end <= region.first or first >= region.end:
             continue
         if gathered:
             tables = load_tables(gather_offsets + number * table_size, table_queue, table_size)
             tensors |= {Slot("table", x, asc.uint32): tables[row * lanes :] for row, x in enumerate(gathered)}
+        start, stop = larger(first, region.first) - region.first, smaller(end, region.end) - region.first
         run_tiles(start, stop, region, ports, steps, tensors)
         if gathered:
             table_queue.free_tensor(tables)

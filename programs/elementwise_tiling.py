@@ -93,7 +93,7 @@ class Region(NamedTuple):
     transfers: tuple[Transfer, ...]
     # By operand, the lowest address of the first tile.
     bases: Shape
-    # For each axis with several tiles, innermost first: their number, and each operand's step between them.
+    # By axis, the number of tiles and each operand's step between them. The first is the longest, and makes the rows.
     grid: tuple[tuple[int, Shape], ...]
 
 
@@ -247,11 +247,12 @@ def _region(nest: Nest, first: int, corner: Shape, tile: Shape, counts: Shape) -
         origin + sum(map(math.prod, zip(corner, strides, strict=True))) - backward_reach(tile, strides)
         for strides, _, origin, _ in nest.operands
     )
-    grid = tuple(
+    axes = [
         (count, tuple(operand.strides[axis] * tile[axis] for operand in nest.operands))
         for axis, count in enumerate(counts)
         if count > 1
-    )
+    ]
+    grid = tuple(sorted(axes, key=lambda axis: -axis[0])) or ((1, (0,) * len(bases)),)
     return Region(first, first + math.prod(counts), tuple(map(_transfer, _layouts(nest, tile))), bases, grid)
 
 
