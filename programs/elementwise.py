@@ -18,14 +18,14 @@ def larger(a: int, b: int) -> int:
 
 
 class Port:
-    """An operand's way between GM and UB. It is double buffered, and each move takes it on to the row's next tile."""
+    """An operand's way between GM and UB. Each move takes it on to the row's next tile."""
 
-    def __init__(self, address: asc.GlobalAddress, pipe: asc.TPipe, role: str, number: int, slot_bytes: int) -> None:
+    def __init__(self, address: asc.GlobalAddress, role: str, number: int, bytes_before: int) -> None:
+        """The inputs share a queue, in whose tensors each has its own part."""
         self.dtype, self.slot, self.is_input = address.dtype, Slot(role, number, address.dtype), role == "input"
+        self.bytes_before = bytes_before
         self.whole = self.gm = asc.GlobalTensor()
         self.whole.set_global_buffer(address)
-        self.queue = asc.TQue(asc.TPosition.VECIN if self.is_input else asc.TPosition.VECOUT, 1)
-        pipe.init_buffer(self.queue, 2, slot_bytes)
 
     def enter(self, transfer: Transfer, stride: int) -> None:
         """Get ready for the tiles of a region."""
@@ -35,25 +35,22 @@ class Port:
         self.bursts = asc.DataCopyExtParams(layout.bursts, layout.length * size, *gaps)
         self.padding = asc.DataCopyPadExtParams(self.dtype, True, 0, layout.ub_pitch - layout.length, 0)
 
-    def load(self) -> Any:
-        queue, gm = self.queue, self.gm
-        tile = queue.alloc_tensor(self.dtype)
+    def load(self, shared: asc.LocalTensor) -> asc.LocalTensor:
+        gm, tile = self.gm, shared if shared.dtype is self.dtype else shared.reinterpret_cast(self.dtype)
+        if self.bytes_before:
+            tile = tile[self.bytes_before // self.dtype.size :]
         asc.data_copy_pad(tile, gm, self.bursts, self.padding)
         for in_ub, in_gm in self.more_copies:
             asc.data_copy_pad(tile[in_ub:], gm[in_gm:], self.bursts, self.padding)
         self.gm = gm[self.stride :]
-        queue.enque(tile)
-        return queue.deque(self.dtype)
+        return tile
 
     def store(self, tile: asc.LocalTensor) -> None:
-        queue, gm = self.queue, self.gm
-        queue.enque(tile)
-        tile = queue.deque(self.dtype)
+        gm = self.gm
         asc.data_copy_pad(gm, tile, self.bursts)
         for in_ub, in_gm in self.more_copies:
             asc.data_copy_pad(gm[in_gm:], tile[in_ub:], self.bursts)
         self.gm = gm[self.stride :]
-        queue.free_tensor(tile)
 
 
 @asc.jit
@@ -68,25 +65,38 @@ def seek(ports: list[Port], region: Region, tile: int) -> None:
 
 @asc.jit
 def run_tiles(
-    start: int, stop: int, region: Region, ports: list[Port], steps: list[Step], tensors: dict[Slot, Any]
+    start: int,
+    stop: int,
+    region: Region,
+    ports: list[Port],
+    queues: tuple[asc.TQue, asc.TQue],
+    steps: list[Step],
+    tensors: dict[Slot, Any],
 ) -> None:
     """Tiles `start` up to `stop` of the region, a row at a time."""
-    (*inputs, result), (row_length, strides) = ports, region.grid[0]
-    lanes, tensor_at = region.transfers[-1].layout.lanes, tensors.get
+    (*inputs, output), (in_queue, out_queue), (row_length, strides) = ports, queues, region.grid[0]
+    lanes, tensor_at, in_type = region.transfers[-1].layout.lanes, tensors.get, inputs[0].dtype
     for port, transfer, stride in zip(ports, region.transfers, strides, strict=True):
         port.enter(transfer, stride)
     for row in range(start - start % row_length, stop, row_length):
         first = larger(row, start)
         seek(ports, region, first)
         for _ in range(first, smaller(row + row_length, stop)):
+            sources = in_queue.alloc_tensor(in_type)
             for port in inputs:
-                tensors[port.slot] = port.load()
-            tensors[result.slot] = tile = result.queue.alloc_tensor(result.dtype)
+                tensors[port.slot] = port.load(sources)
+            in_queue.enque(sources)
+
+            sources = in_queue.deque(in_type)
+            tensors[output.slot] = result = out_queue.alloc_tensor(output.dtype)
             for instruction, slots, constants in steps:
                 instruction(*map(tensor_at, slots), *constants, lanes)
-            for port in inputs:
-                port.queue.free_tensor(tensors[port.slot])
-            result.store(tile)
+            out_queue.enque(result)
+            in_queue.free_tensor(sources)
+
+            result = out_queue.deque(output.dtype)
+            output.store(result)
+            out_queue.free_tensor(result)
 
 
 @asc.jit
@@ -119,8 +129,11 @@ def elementwise_kernel(
 ) -> None:
     pipe, (lanes, slot_bytes, gathered) = asc.TPipe(), tiling.buffers
     inputs = [a, c] if b is None else [a, b, c]
-    ports = [Port(x, pipe, "input", number, slot_bytes[number]) for number, x in enumerate(inputs)]
-    ports.append(Port(d, pipe, "result", 0, slot_bytes[-1]))
+    ports = [Port(x, "input", number, sum(slot_bytes[:number])) for number, x in enumerate(inputs)]
+    ports.append(Port(d, "result", 0, 0))
+    queues = asc.TQue(asc.TPosition.VECIN, 1), asc.TQue(asc.TPosition.VECOUT, 1)
+    pipe.init_buffer(queues[0], 2, sum(slot_bytes[:-1]))
+    pipe.init_buffer(queues[1], 2, slot_bytes[-1])
     tensors, table_size = work_tensors(pipe, steps, lanes), len(gathered) * lanes
     if gathered:
         table_queue = asc.TQue(asc.TPosition.VECIN, 1)
@@ -135,7 +148,7 @@ def elementwise_kernel(
             tables = load_tables(gather_offsets + number * table_size, table_queue, table_size)
             tensors |= {Slot("table", x, asc.uint32): tables[row * lanes :] for row, x in enumerate(gathered)}
         start, stop = larger(first, region.first) - region.first, smaller(end, region.end) - region.first
-        run_tiles(start, stop, region, ports, steps, tensors)
+        run_tiles(start, stop, region, ports, queues, steps, tensors)
         if gathered:
             table_queue.free_tensor(tables)
 

@@ -30,7 +30,8 @@ LEAST_SHARE = 4096
 # Of a work buffer's lanes, and of Gather's offsets.
 LANE_BYTES = 4
 # What a tiling costs, in units of one lane of vector work. Only the order of magnitude matters.
-TILE_COST, COPY_COST, LOAD_BURST_COST, STORE_BURST_COST, GATHER_LANE_COST = 20_000, 4_000, 30, 150, 3
+TILE_COST, COPY_COST, LOAD_BURST_COST, STORE_BURST_COST = 20_000, 4_000, 30, 150
+GATHER_LANE_COST, PADDED_ROW_COST = 3, 100
 
 
 class Operand(NamedTuple):
@@ -190,7 +191,9 @@ def _cost(nest: Nest, tile: Shape, room: Room) -> float:
     cost = TILE_COST + result.copies * (COPY_COST + result.bursts * STORE_BURST_COST) + result.size
     for layout in inputs:
         cost += layout.copies * (COPY_COST + layout.bursts * LOAD_BURST_COST) + layout.size
-        cost += (layout.ub_strides != result.ub_strides) * result.size * GATHER_LANE_COST
+        if layout.ub_strides != result.ub_strides:
+            padded_rows = layout.copies * layout.bursts * (layout.length < layout.ub_pitch)
+            cost += result.size * GATHER_LANE_COST + padded_rows * PADDED_ROW_COST
     return cost * math.prod(map(ceil_div, nest.extents, tile))
 
 
@@ -207,8 +210,18 @@ def _grown(nest: Nest, tile: Shape, room: Room) -> Iterator[tuple[float, Shape]]
                 break
 
 
+def _traded(nest: Nest, tile: Shape, room: Room) -> Iterator[tuple[float, Shape]]:
+    """The tiles that give up half or three quarters of one side for as much more of another."""
+    for (shorter, longer), factor in itertools.product(itertools.permutations(range(len(tile)), 2), (2, 4)):
+        if tile[shorter] > 1 and tile[longer] < nest.extents[longer]:
+            sides = [*tile]
+            sides[shorter] = ceil_div(tile[shorter], factor)
+            sides[longer] = min(tile[longer] * factor, nest.extents[longer])
+            yield _cost(nest, tuple(sides), room), tuple(sides)
+
+
 def _candidates(nest: Nest, room: Room) -> Iterator[Shape]:
-    """Tiles from the cheapest on. They grow from one element, always along the axis where growth saves the most."""
+    """Tiles from the cheapest on. One element grows along the axis where that saves most, and then sides are traded."""
     if _cost(nest, nest.extents, room) < math.inf:
         yield nest.extents
     tile = (1,) * len(nest.extents)
@@ -216,6 +229,9 @@ def _candidates(nest: Nest, room: Room) -> Iterator[Shape]:
     while options := list(_grown(nest, chain[-1][1], room)):
         cost, size = chain[-1][0], math.prod(chain[-1][1])
         chain.append(max(options, key=lambda option: math.log(cost / option[0], math.prod(option[1]) / size)))
+    best = min(chain)
+    while (option := min([best, *_traded(nest, best[1], room), *_grown(nest, best[1], room)]))[0] < best[0]:
+        chain.append(best := option)
     yield from (tile for _, tile in sorted(chain))
 
 
