@@ -91,6 +91,8 @@ def run_tiles(
             tensors[output.slot] = result = out_queue.alloc_tensor(output.dtype)
             for instruction, slots, constants in steps:
                 instruction(*map(tensor_at, slots), *constants, lanes)
+                if len(steps) > 1:  # They pass values through work buffers, and auto-sync may be off.
+                    asc.pipe_barrier(asc.PipeID.PIPE_V)
             out_queue.enque(result)
             in_queue.free_tensor(sources)
 

@@ -1,4 +1,4 @@
-"""`elementwise` against NumPy. No run may leave a finding of any kind."""
+"""`elementwise` against NumPy. No run may leave a finding of any kind, even without auto-sync."""
 
 import ml_dtypes
 import numpy as np
@@ -43,7 +43,7 @@ UNARY = {
 
 @pytest.fixture(params=["910b", "950"])
 def device(request):
-    with npusim.Device(request.param) as device:
+    with npusim.Device(request.param, auto_sync=False) as device:
         yield device
     assert not device.report.findings
 
