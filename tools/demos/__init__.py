@@ -18,6 +18,7 @@ DEMOS = {
     "top_k": "the largest values in each row of a matrix, and their indices",
     "embedding": "a gather of rows from a table",
     "total_sum": "the sum of a whole array, joined across cores with SyncAll",
+    "elementwise": "one formula over permuted, broadcast and strided operands, in one launch",
 }
 MOST_ELEMENTS = 1 << 28
 
