@@ -94,8 +94,12 @@ class Device:
     def __exit__(self, exception_type: type[BaseException] | None, *exception: object) -> None:
         __tracebackhide__ = True
         _entered.set(_entered.get()[:-1])
-        if exception_type is None and self not in _entered.get():
+        if self in _entered.get():
+            return
+        if exception_type is None:
             self.dispatcher.finish()
+        else:  # The records that its streams wait for were cut off, which is no deadlock.
+            self.dispatcher.abandon_all()
 
     @contextmanager
     def supervise(self) -> Iterator[None]:

@@ -11,13 +11,13 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from itertools import count
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from npusim.checks.history import History
-from npusim.checks.streams import check_uses, deadlock, wait_chain
+from npusim.checks.streams import check_signal, check_uses, deadlock, wait_chain
 from npusim.chips import Chip
 from npusim.errors import KernelFault
-from npusim.machine.codes import AclError, Code
+from npusim.machine.codes import AclError, Code, StreamFault
 from npusim.machine.core import NO_CORE, running
 from npusim.machine.memory import Heap, Limits, Memory, Quota
 from npusim.machine.occupancy import Occupancy
@@ -47,6 +47,12 @@ class Owner(Protocol):
     def add_trace(self, name: str, outcome: Outcome, placement: Placement) -> None: ...
 
 
+class _Unraised(NamedTuple):
+    task: Task
+    report: Report
+    is_kernel_fault: bool
+
+
 class Dispatcher:
     # Those with a stuck stream or a fault that has not been raised, which must not be lost when the program ends.
     unfinished: ClassVar[dict[Dispatcher, None]] = {}
@@ -68,10 +74,9 @@ class Dispatcher:
         self._engines: dict[str, Occupancy] = defaultdict(Occupancy)
         self._clock: Clock = {}
         self._time = self._submitted = self._idle_queries = 0
-        # Each queue's last task, and its last task on each block, while the host has not waited for it.
-        self._active: dict[Queue, Task] = {}
+        # Each queue's last task on each block.
         self._users: weakref.WeakKeyDictionary[Memory, dict[int, Task]] = weakref.WeakKeyDictionary()
-        self._faults: dict[Queue, deque[tuple[Task, Report]]] = defaultdict(deque)
+        self._faults: dict[Queue, deque[_Unraised]] = defaultdict(deque)
         self._errors: list[Exception] = []
         self._failed: Task | None = None
 
@@ -103,7 +108,7 @@ class Dispatcher:
             self._submitted, self._idle_queries, queue.submitted = self._submitted + 1, 0, queue.submitted + 1
             task.queue, task.number, task.index = queue, self._submitted, queue.submitted
             task.clock, task.time = self._clock, self._time
-            queue.last = self._active[queue] = task
+            queue.last = task
             for allocation in task.allocations:
                 if allocation.region:
                     self._users.setdefault(allocation.region.memory, {})[queue.slot] = task
@@ -115,7 +120,7 @@ class Dispatcher:
         """Submit a task and wait for it."""
         __tracebackhide__ = True
         with lock:
-            self.wait([self.submit(queue, task)], task.site)
+            self.wait([self.submit(queue, task)], task.site, own=task)
 
     def on_host(self, task: Task) -> None:
         """Do something at once: as the host, or as part of the host function that a stream is running."""
@@ -170,11 +175,15 @@ class Dispatcher:
             self.unfinished.pop(self, None)
 
     def _execute(self, task: Task) -> None:
-        source = task.queue.start(task)
+        findings, source = Collector(), task.waits.source if task.waits else None
+        task.queue.reach(task)
+        check_signal(task, findings)
+        if source:
+            task.queue.acquire(task, source)
         outcome = self._run(task)
-        findings = Collector()
         check_uses(self._history, task, outcome, findings)
-        if self.stops_on_failure and outcome.report.errors and task.queue is not self.host:
+        is_kernel_fault = bool(outcome.report.launches and outcome.report.errors)
+        if self.stops_on_failure and is_kernel_fault:
             self._failed = task
         outcome.report.merge(findings.report)
         self._owner.publish(outcome.report)
@@ -184,7 +193,7 @@ class Dispatcher:
                 outcome.error.add_note(f"raised by {task.name}, queued at {task.site.file}:{task.site.line}")
             self._errors.append(outcome.error)
         elif self._owner.raises and outcome.report.errors:
-            self._faults[task.queue].append((task, outcome.report))
+            self._faults[task.queue].append(_Unraised(task, outcome.report, is_kernel_fault))
 
     def _run(self, task: Task) -> Outcome:
         if task.run is None or (self._failed and task.queue is not self.host):
@@ -218,30 +227,34 @@ class Dispatcher:
         """Whether the host has synchronised past a task."""
         return task is None or self._clock.get(task.queue.slot, 0) >= task.index
 
-    def wait(self, tasks: Iterable[Task | None], site: Site) -> None:
-        """The host waits for these tasks. Then the faults of all that it has waited for are raised."""
+    def wait(self, tasks: Iterable[Task | None], site: Site, own: Task | None = None) -> None:
+        """The host waits for these tasks. Then the faults of all that it has waited for are raised.
+
+        `own` is a synchronous launch, whose errors alone are an ordinary KernelFault.
+        """
         __tracebackhide__ = True
         with lock:
             self._check_caller()
+            self._advance()  # An interrupt may have left tasks that can run.
             report = Report()
             awaited = [task for task in tasks if task and not self.knows(task)]
             timeouts = [error for task in awaited for error in self._break_waits(task, site, report)]
             for task in awaited:
                 self._learn(task)
             self._history.drop(self._clock)
-            self._raise_faults(report)
+            self._raise_faults(report, own)
             if timeouts:
                 raise timeouts[0]
 
     def wait_for_all(self, site: Site) -> None:
         __tracebackhide__ = True
         with lock:
-            self.wait(list(self._active.values()), site)
+            self.wait([queue.last for queue in self._queues], site)
 
     def wait_for_users(self, memory: Memory, site: Site) -> None:
         __tracebackhide__ = True
         with lock:
-            self.wait(self._users.pop(memory, {}).values(), site)
+            self.wait(self._users.get(memory, {}).values(), site)
 
     def finishes_within(self, task: Task | None, milliseconds: float) -> bool:
         """If not, that much time passes for the host."""
@@ -268,8 +281,6 @@ class Dispatcher:
 
     def _learn(self, task: Task) -> None:
         self._clock, self._time = joined(self._clock, task.full_clock), max(self._time, task.time)
-        if self._active.get(task.queue) is task:
-            del self._active[task.queue]
         for engine in self._engines.values():
             engine.drop_before(self._time)
 
@@ -297,19 +308,22 @@ class Dispatcher:
         self._owner.publish(findings.report)
         return findings.report
 
-    def _raise_faults(self, report: Report) -> None:
+    def _raise_faults(self, report: Report, own: Task | None = None) -> None:
         __tracebackhide__ = True
         known = []
         for queue, faults in list(self._faults.items()):
-            while faults and self.knows(faults[0][0]):
+            while faults and self.knows(faults[0].task):
                 known.append(faults.popleft())
             if not faults:
                 del self._faults[queue]
         self._note_if_unfinished()
-        for _, faulty in sorted(known, key=lambda fault: fault[0].number):
-            report.merge(faulty)
+        code = Code.STREAM_TIMEOUT if report.errors else None
+        for fault in sorted(known, key=lambda fault: fault.task.number):
+            report.merge(fault.report)
+            code = code or (Code.VECTOR_CORE_EXCEPTION if fault.is_kernel_fault else None)
         if self._owner.raises and report.errors:
-            raise KernelFault(report)
+            is_plain_launch = [fault.task for fault in known] == [own] and code is Code.VECTOR_CORE_EXCEPTION
+            raise KernelFault(report) if is_plain_launch else StreamFault(report, code)
 
     def abandon(self, queue: Queue) -> None:
         """Drop a queue's tasks that have not run."""
@@ -318,10 +332,16 @@ class Dispatcher:
                 self._scheduler.cancel(queue)
                 self._advance()
 
+    def abandon_all(self) -> None:
+        with lock:
+            for queue in list(self._scheduler.stuck):
+                self.abandon(queue)
+
     def finish(self) -> None:
         """The host has nothing more to submit: what still waits is a deadlock, and every fault is raised."""
         __tracebackhide__ = True
         with lock:
+            self._advance()
             report, stuck = Report(), self._scheduler.stuck
             told: set[Queue] = set()
             for queue in stuck:
@@ -330,10 +350,9 @@ class Dispatcher:
                     if told.isdisjoint(wait.queue for wait, _ in chain):
                         report.merge(self._report_deadlock(chain, None))
                     told.update(wait.queue for wait, _ in chain)
-            for queue in list(stuck):
-                self.abandon(queue)
-            for task in list(self._active.values()):
-                if task.has_run:
-                    self._learn(task)
+            self.abandon_all()
+            for queue in self._queues:
+                if queue.last and not self.knows(queue.last):
+                    self._learn(queue.last)
             self._history.drop(self._clock)
             self._raise_faults(report)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from npusim.machine.codes import AclError, Code
+from npusim.machine.codes import AclError, Code, StreamFault
 from npusim.runtime.arrays import DeviceArray, PinnedArray, empty, empty_pinned, memory_info, to_device, to_pinned
 from npusim.runtime.copies import memcpy, memcpy_async, memset, memset_async
 from npusim.runtime.streams import (
@@ -29,6 +29,7 @@ __all__ = [
     "Notify",
     "PinnedArray",
     "Stream",
+    "StreamFault",
     "default_stream",
     "empty",
     "empty_pinned",

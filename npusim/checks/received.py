@@ -40,7 +40,7 @@ def _never_written(allocation: Allocation, site: Site) -> Fault:
         f"the host receives {plural(count, 'element')} of {memory.name} that nothing has given a value",
         [Label(site, f"the first is element {firsts[0]}"), Label(memory.site, "allocated here")],
         "write these elements first (with `memset`, say), or copy only the slice that was written",
-        ["new memory is not cleared, and a copy of such bytes is as undefined as they are"],
+        ["new memory is not cleared, and such bytes stay undefined through copies and atomic updates"],
     )
 
 

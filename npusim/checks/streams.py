@@ -9,7 +9,7 @@ from npusim.checks.history import Conflict, History, Touch
 from npusim.checks.races import elements
 from npusim.machine.log import ATOMIC, READS, WRITES
 from npusim.machine.memory import Memory
-from npusim.machine.streams import HOST_SLOT, Queue, Task
+from npusim.machine.streams import HOST_SLOT, Queue, Signal, Task
 from npusim.machine.tasks import Outcome
 from npusim.report.faults import Collector, Fault, Label
 from npusim.report.findings import Edit
@@ -119,6 +119,35 @@ def _use_of_freed(touch: Touch, memory: Memory) -> Fault:
         [*_labels(touch, touch.lo, touch.hi), Label(memory.freed_at, "freed here")],
         "free it once, after synchronising with its last use",
         ["all slices and views of an array are freed with it"],
+    )
+
+
+def check_signal(task: Task, findings: Collector) -> None:
+    """Before a task passes its wait: clearing a latch or a notify must be ordered with its other uses."""
+    rivals: list[tuple[Task | None, str]] = []
+    if task.sets:
+        rivals = [(task.sets.cleared_by, "the record can be lost")]
+    elif task.clears and not task.waits:
+        rivals = [(wait, "the wait can be stranded") for wait in task.clears.passed.values()]
+        rivals.append((task.clears.source, "the latch can stay set"))
+    elif task.waits and not task.clears:
+        rivals = [(task.waits.cleared_by, "the wait can pass on the earlier record")]
+    signal = task.sets or task.clears or task.waits
+    for rival, outcome in rivals:
+        if signal and rival and not rival.is_before(task.queue, task.clock):
+            findings.add(rival, partial(_signal_race, rival, task, signal, outcome), None)
+
+
+def _signal_race(earlier: Task, later: Task, signal: Signal, outcome: str) -> Fault:
+    advice, fix = _ordering(earlier, later)
+    return Fault(
+        "stream-race",
+        f"signal with {earlier.site.code.co_name}:{earlier.site.line}",
+        f"{_who(later)} may come before {_who(earlier)}, both on {signal.name}, so {outcome}",
+        [Label(task.site, _who(task)) for task in (later, earlier)],
+        advice,
+        ["a latch or a notify is one bit, which a record sets and which a reset, or a notify's wait, clears"],
+        fix=fix,
     )
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from npusim.errors import InputError
+from npusim.errors import InputError, KernelFault
+from npusim.report.findings import Report
 
 
 class Code(IntEnum):
@@ -34,3 +35,11 @@ class AclError(InputError):
 
     def __str__(self) -> str:
         return f"{self.args[1]} (ACL error {self.code.value})"
+
+
+class StreamFault(KernelFault):
+    """The errors of work on streams. `code` is None if the vendor's runtime would notice nothing, as with a race."""
+
+    def __init__(self, report: Report, code: Code | None = None) -> None:
+        super().__init__(report)
+        self.code = code

@@ -44,6 +44,12 @@ class Fresh:
         i = bisect_right(self._edges, lo)
         return i & 1 == 1 or (i < len(self._edges) and self._edges[i] < hi)
 
+    def at(self, offsets: Array) -> Array:
+        """Which of these bytes are fresh."""
+        plane = self._plane
+        flags: Array = np.searchsorted(self._edges, offsets, "right") & 1 == 1 if plane is None else ~plane[offsets]
+        return flags
+
     def intervals(self, lo: int, hi: int) -> Array:
         """Rows of start and end: the fresh parts of a range, counted from its start."""
         if self._plane is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from npusim.dtypes import Array, DataType
 from npusim.machine.fresh import Fresh
 from npusim.machine.lanes import round_up
-from npusim.machine.log import Op
+from npusim.machine.log import GlobalAccess, Op
 from npusim.machine.memory import Region, UndefinedStore
 from npusim.report.source import Site
 
@@ -17,6 +17,8 @@ FIRST_ADDRESS = 1 << 36
 # Allocations lie this far apart, so that an address near one can only be meant for it.
 GUARD = 1 << 24
 KEPT_ALIGNMENT = 512
+# A store with more bursts than this counts as scattered.
+FEW_BURSTS = 8
 
 
 class Allocation:
@@ -88,6 +90,16 @@ class Allocation:
     def define(self, start: int, end: int) -> None:
         if self.fresh:
             self.fresh.assign(self.offset + start, self.offset + end, False)
+
+    def define_bursts(self, start: int, access: GlobalAccess) -> None:
+        """The part of them that is inside."""
+        if access.bursts > FEW_BURSTS and start >= 0 and start + access.span <= self.size:
+            np.ndarray((access.bursts, access.length), np.bool_, self.written(), start, (access.pitch, 1))[:] = True
+            return
+        for burst in range(access.bursts):
+            first = start + burst * access.pitch
+            if first < self.size and first + access.length > 0:
+                self.define(max(first, 0), min(first + access.length, self.size))
 
     def written(self) -> Array:
         """One flag per byte. It costs as much memory as the bytes that are set."""

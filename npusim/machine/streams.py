@@ -31,6 +31,9 @@ class Signal:
     # The task that set it. Setting it again changes nothing, since a wait need not see more than the first.
     source: Task | None = None
     waiters: list[Queue] = attrs.Factory(list)
+    # The task that last cleared it, and each queue's last wait since then.
+    cleared_by: Task | None = None
+    passed: dict[int, Task] = attrs.Factory(dict)
 
     @property
     def name(self) -> str:
@@ -59,6 +62,10 @@ class Task:
     time: int = 0
     has_run: bool = False
 
+    def is_before(self, queue: Queue, clock: Clock) -> bool:
+        """Whether it is ordered before a later task of `queue` that has this clock."""
+        return self.queue.slot == queue.slot or clock.get(self.queue.slot, 0) >= self.index
+
     @property
     def full_clock(self) -> Clock:
         return self.clock | {self.queue.slot: self.index}
@@ -86,15 +93,16 @@ class Queue:
             return "the host" if self.slot == HOST_SLOT else DEFAULT_STREAM
         return f"stream {self.slot - DEFAULT_SLOT}" + (f" (`{self.variable}`)" if self.variable else "")
 
-    def start(self, task: Task) -> Task | None:
-        """Give a task whose turn it is its clock and its earliest time. Returns the task that ended its wait."""
+    def reach(self, task: Task) -> None:
+        """Give a task whose turn it is its clock and its earliest time."""
         if task.clock is not self._host_clock:
             self._host_clock, self.clock = task.clock, joined(self.clock, task.clock)
-        source = task.waits.source if task.waits else None
-        if source:
-            self.clock = joined(self.clock, source.full_clock)
-        task.clock, task.time = self.clock, max(task.time, self.time, source.time if source else 0)
-        return source
+        task.clock, task.time = self.clock, max(task.time, self.time)
+
+    def acquire(self, task: Task, source: Task) -> None:
+        """End a wait."""
+        task.clock = self.clock = joined(self.clock, source.full_clock)
+        task.time = max(task.time, source.time)
 
 
 class Scheduler:
@@ -126,8 +134,10 @@ class Scheduler:
 
     def _retire(self, task: Task) -> None:
         task.has_run, task.queue.time = True, task.time
-        if task.clears:
-            task.clears.source = None
+        if task.waits:
+            task.waits.passed[task.queue.slot] = task
+        if task.clears and task.clears.source:
+            task.clears.source, task.clears.cleared_by, task.clears.passed = None, task, {}
         if task.sets and not task.sets.source:
             task.sets.source = task
             for waiter in task.sets.waiters:
