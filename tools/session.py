@@ -1,0 +1,147 @@
+"""What the commands that run kernels share: the device's options, and the reports that are written afterwards."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from npusim.device import DEFAULT_TIME_LIMIT, MOST_PROFILES, Device
+from npusim.errors import InputError
+from npusim.report.faults import Collector
+from npusim.report.trace import LANES
+from npusim.tools.files import check_writable, write_text
+from npusim.tools.progress import ProgressBar
+from npusim.tools.script import INTERRUPTED
+
+MOST_PROFILES_SHOWN = 5
+_LANE_ALIASES = {"S": "SCALAR", "V": "VECTOR"} | {lane: lane for lane in LANES}
+
+
+def _lanes(text: str) -> list[str]:
+    names = [name.strip().upper().removeprefix("PIPE_") for name in text.split(",")]
+    if unknown := set(names) - set(_LANE_ALIASES):
+        raise argparse.ArgumentTypeError(f"there is no pipe {min(unknown)}; choose from S, V, MTE2, MTE3")
+    return [_LANE_ALIASES[name] for name in names]
+
+
+def _cores(text: str) -> list[int]:
+    if not all(part.strip().isdecimal() for part in text.split(",")):
+        raise argparse.ArgumentTypeError(f"expected core numbers such as 0 or 0,3, not {text!r}")
+    return [int(part) for part in text.split(",")]
+
+
+def _output(text: str) -> Path:
+    """Made absolute at once, because a script may change directory."""
+    return Path(text).absolute()
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the device").add_argument
+    add("--chip", metavar="NAME", help="a name from `npusim chips` (default: 910b), or your own TOML file")
+    add("--no-auto-sync", action="store_true", help="turn off the syncs that the compiler inserts")
+    add("--portable", action="store_true", help="also report what real pyasc would refuse in a kernel")
+    limit = "stop a launch in which no block finishes for this long (default: %(default)g)"
+    add("--time-limit", type=float, default=DEFAULT_TIME_LIMIT, metavar="SECONDS", help=limit)
+    add = parser.add_argument_group("reports").add_argument
+    add("--json", type=_output, metavar="FILE", help="write the findings and timings as JSON")
+    add("--trace", type=_output, metavar="FILE", help="write a timeline for ui.perfetto.dev")
+    add("--profile", action="store_true", help="print where the time goes, and what to change")
+    add("--csv", type=_output, metavar="FOLDER", help="write the profile as msprof's CSV files")
+    add("--listing", action="store_true", help="print every instruction with its cycle and addresses")
+    add("--core", type=_cores, action="extend", default=[], metavar="N", help="list only these cores")
+    add("--pipe", type=_lanes, action="extend", default=[], help="list only these pipes: S, V, MTE2, MTE3")
+
+
+def _check_outputs(options: argparse.Namespace, inputs: list[Path]) -> None:
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, (options.json, options.trace)):
+        check_writable(path)
+        if path.resolve() in taken:
+            raise InputError(f"{path} is named twice, so one file would overwrite the other")
+        taken.add(path.resolve())
+    if options.csv:
+        check_writable(options.csv / "PipeUtilization.csv" if options.csv.exists() else options.csv)
+
+
+def _check_portable(device: Device, kernel: Any, arguments: Mapping[str, Any]) -> None:
+    from npusim.tools.portable import check_kernel
+
+    findings = Collector()
+    for number, fault in enumerate(check_kernel(kernel, arguments)):
+        findings.add(number, lambda fault=fault: fault, None)  # type: ignore[misc]
+    device.publish(findings.report)
+
+
+def _write_profiles(device: Device, options: argparse.Namespace) -> None:
+    from npusim.report.msprof import csv_files
+
+    launches = device.report.launches
+    profiles = {number: launch.profile for number, launch in enumerate(launches) if launch.profile}
+    for number, profile in profiles.items() if options.csv else ():
+        folder = options.csv / f"{number}_{profile.kernel}" if len(launches) > 1 else options.csv
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in csv_files(profile):
+            write_text(folder / name, [text])
+    if options.profile:
+        # The slowest of the launches that look alike stands for them all.
+        by_time = sorted(profiles.values(), key=lambda profile: profile.time_us)
+        distinct = {(each.kernel, *(advice.kind for advice in each.advice)): each for each in by_time}
+        for profile in sorted(distinct.values(), key=lambda profile: -profile.time_us)[:MOST_PROFILES_SHOWN]:
+            print(f"\n{profile}\n")
+    if len(profiles) < len(launches):
+        print(
+            f"npusim: {len(launches) - len(profiles)} launches have no profile: only the first {MOST_PROFILES} get "
+            "one, if they are vector kernels that finish within 5,000,000 instructions",
+            file=sys.stderr,
+        )
+
+
+def _write_reports(device: Device, options: argparse.Namespace) -> None:
+    if options.json:
+        write_text(options.json, [json.dumps(device.report.to_dict(), indent=2, ensure_ascii=False), "\n"])
+    if options.trace:
+        from npusim.report.perfetto import perfetto_json
+
+        write_text(options.trace, perfetto_json(device.traces))
+        if dropped := sum(trace.dropped for trace in device.traces):
+            print(f"npusim: the trace is full, and lacks the last {dropped:,} instructions", file=sys.stderr)
+    if options.listing:
+        from npusim.report.listing import listing
+
+        sys.stdout.writelines(f"{line}\n" for line in listing(device.traces, options.core, options.pipe))
+    if device.profile:
+        _write_profiles(device, options)
+    sys.stdout.flush()
+    print(device.report, file=sys.stderr)
+
+
+def run_session(options: argparse.Namespace, inputs: list[Path], work: Callable[[], int]) -> int:
+    """Do `work` on the device that the options describe, report, and give the exit status."""
+    options.listing = bool(options.listing or options.core or options.pipe)
+    _check_outputs(options, inputs)
+    device = Device(
+        options.chip,
+        on_error="collect",
+        auto_sync=not options.no_auto_sync,
+        trace=options.listing or bool(options.trace),
+        profile=options.profile or bool(options.csv),
+        time_limit=options.time_limit,
+    )
+    bar = ProgressBar()
+    device.on_progress = bar.update if sys.stderr.isatty() else None
+    if options.portable:
+        device.inspectors.append(partial(_check_portable, device))
+    with device.supervise():
+        try:
+            status = work()
+        finally:
+            bar.close()
+    if status == INTERRUPTED:
+        return status
+    _write_reports(device, options)
+    return 1 if status or device.report.errors else 0
