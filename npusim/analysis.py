@@ -84,7 +84,14 @@ class Analysis:
             self._recorder.retime(timed.times)
         time_us = round(timed.cycles / chip.clock_mhz + launch_us(chip, launch.cores), 3)
         summary = LaunchSummary(
-            kernel, chip.name, launch.blocks, timeline.instructions, timed.cycles, time_us, timed.busy_cycles
+            kernel,
+            chip.name,
+            launch.blocks,
+            timeline.instructions,
+            timed.cycles,
+            time_us,
+            timed.busy_cycles,
+            chip.calibrated,
         )
         if (
             self._profiles

@@ -43,6 +43,8 @@ class VectorCost:
     fixed: float
     narrow: float
     wide: float
+    # The least cycles per repeat when reads conflict.
+    conflicted: float = 0
 
 
 @attrs.frozen(cache_hash=True)

@@ -81,7 +81,9 @@ class Section(NamedTuple):
 TEXT, SWITCH, NAMES = Plain(str, "a text in quotes"), Plain(bool, "true or false"), Plain(list, "a list of names")
 CYCLES, FRACTIONAL_CYCLES, RATE = Number(1, 100_000), Number(0.0, 100_000), Number(0.01, 1_000_000)
 SIZES: dict[str, Rule] = {"vector_cores": Number(1, 1024), "clock_mhz": Number(1, 100_000)}
-VECTOR_COST = Section({"fixed": CYCLES, "narrow": FRACTIONAL_CYCLES, "wide": FRACTIONAL_CYCLES}, {})
+VECTOR_COST = Section(
+    {"fixed": CYCLES, "narrow": FRACTIONAL_CYCLES, "wide": FRACTIONAL_CYCLES}, {"conflicted": FRACTIONAL_CYCLES}
+)
 BANKS = Section(
     {},
     dict.fromkeys(["groups", "per_group"], Number(1, 256))

@@ -81,7 +81,7 @@ class Decoder:
         self.reads: list[tuple[Access, Lanes]] = []
         self.writes: list[Lanes] = []
         self._scratch: list[Footprint] = []
-        self._repeats: dict[int, tuple[int, float, int]] = {}
+        self._repeats: dict[int, tuple[int, float, float, int]] = {}
         self._outside: list[tuple[int, int]] = []
 
     def param(self, name: str) -> Param:
@@ -211,17 +211,19 @@ class Decoder:
         row = self.chip.timing.vector[cost or self.instruction.cost]
         rate = row.narrow if element_size <= 2 else row.wide
         cycles = math.ceil(row.fixed + repeats * rate)
-        self._repeats[cycles] = math.ceil(repeats), rate, REPEAT // element_size
+        self._repeats[cycles] = math.ceil(repeats), rate, row.conflicted, REPEAT // element_size
         return cycles
 
     def _bank_conflicts(self, cycles: int) -> int:
         """The further cycles of an op that is one run of repeats over its declared operands."""
         if cycles not in self._repeats or self.op.pipe != V or self.instruction.is_composite:
             return 0
-        repeats, rate, width = self._repeats[cycles]
+        repeats, rate, conflicted, width = self._repeats[cycles]
         operands = [(lanes, False) for _, lanes in self.reads] + [(lanes, True) for lanes in self.writes]
         if repeats and operands:
-            self.op.banked = Banked(repeats, rate, tuple(pattern(*operand, repeats, width) for operand in operands))
+            self.op.banked = Banked(
+                repeats, rate, conflicted, tuple(pattern(*operand, repeats, width) for operand in operands)
+            )
         return self.op.banked.extra_cycles(self.chip.timing.banks) if self.op.banked else 0
 
     def step(

@@ -98,6 +98,8 @@ class LaunchSummary:
     time_us: float
     # Cycles for which each pipe worked, summed over the cores.
     busy_cycles: dict[str, int] = attrs.Factory(dict)
+    # Whether the chip's timing constants come from measurements of it.
+    calibrated: bool = True
     profile: Profile | None = None
 
 

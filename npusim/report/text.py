@@ -71,7 +71,7 @@ def _excerpt(finding: Finding, spans: list[Location], gutter: int) -> Iterator[s
 def render_launch(launch: LaunchSummary) -> str:
     return (
         f"{launch.kernel}: {plural(launch.blocks, 'block')} on {launch.chip}, {launch.instructions:,} instructions, "
-        f"{launch.cycles:,} cycles, about {launch.time_us:,.1f} us"
+        f"{launch.cycles:,} cycles, about {launch.time_us:,.1f} us{'' if launch.calibrated else ' (not calibrated)'}"
     )
 
 

@@ -25,14 +25,15 @@ class Pattern(NamedTuple):
 
 
 class Banked(NamedTuple):
-    """What decides a vector op's conflicts. `rate` is its cycles per repeat without any."""
+    """What decides a vector op's conflicts. `rate` and `conflicted` are from its row of the chip's file."""
 
     repeats: int
     rate: float
+    conflicted: float
     patterns: tuple[Pattern, ...]
 
     def extra_cycles(self, banks: Banks) -> int:
-        return round(self.repeats * (_cycles_per_repeat(banks, self.rate, self.patterns) - self.rate))
+        return round(self.repeats * (_cycles_per_repeat(banks, self.rate, self.conflicted, self.patterns) - self.rate))
 
     def moved(self, first: int, blocks: int) -> Banked:
         """With every operand at or above block `first` moved up."""
@@ -68,7 +69,7 @@ def pattern(lanes: Lanes, is_write: bool, repeats: int, width: int) -> Pattern:
 
 
 @lru_cache(maxsize=4096)
-def _cycles_per_repeat(banks: Banks, rate: float, patterns: tuple[Pattern, ...]) -> float:
+def _cycles_per_repeat(banks: Banks, rate: float, conflicted: float, patterns: tuple[Pattern, ...]) -> float:
     def touched(repeat: int, is_write: bool) -> set[int]:
         rows = ((one.block, one.offsets[repeat : repeat + 1]) for one in patterns if one.is_write == is_write)
         return {first + offset for first, offsets in rows for row in offsets for offset in row}
@@ -85,7 +86,7 @@ def _cycles_per_repeat(banks: Banks, rate: float, patterns: tuple[Pattern, ...])
         reads = crowding(read if banks.reads_per_group > 1 else (group for group, _ in read))
         # A repeat's write trails its reads by one repeat, and a bank cannot do both in a cycle.
         collision = banks.read_meets_write if last_written.intersection(read) else 0
-        cycles.append(max(rate, reads, crowding(group for group, _ in written), collision))
+        cycles.append(max(rate, reads, conflicted * (reads > 1), crowding(group for group, _ in written), collision))
         last_written = set(written)
     steady = cycles[1:] or cycles
     return sum(steady) / len(steady)

@@ -33,7 +33,7 @@ def test_queued_copies_share_their_latency_unless_a_barrier_parts_them():
     def loads(x, between):
         asc.data_copy(local(0, 8), x, 8)
         between()
-        asc.data_copy(local(32, 8), x, 8)
+        asc.data_copy(local(32, 8), x[1024:], 8)
 
     assert cycles(lambda x: loads(x, lambda: None), X) < 1.1 * COST.load_latency
     assert cycles(lambda x: loads(x, lambda: barrier("MTE2")), X) > 2 * COST.load_latency

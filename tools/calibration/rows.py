@@ -37,7 +37,10 @@ class Result(NamedTuple):
 def _launch(row: Row, kernel: Any, blocks: int, *arguments: Any) -> tuple[LaunchSummary, float, str]:
     """Gives the launch, the microseconds in a cycle, and the kinds of its findings."""
     chip = load_chip("Ascend950PR_9589" if row["id"].startswith("950") else "910b")
-    chip = attrs.evolve(chip, clock_mhz=row["clock_mhz"] or chip.clock_mhz)
+    # The 950's examples place their buffers by hand, and use the reserved part of UB too.
+    chip = attrs.evolve(
+        chip, clock_mhz=row["clock_mhz"] or chip.clock_mhz, ub_size=max(chip.ub_size, chip.reserved_ub + 8192)
+    )
     with Device(chip, on_error="collect") as device:
         kernel[blocks](*arguments)
     kinds = ", ".join(sorted({finding.kind for finding in device.report.findings}))
