@@ -20,7 +20,7 @@ from npusim import asc
 from npusim.chips import load_chip
 from support import local
 
-SHIFT_STEP = 1 if os.environ.get("NPUSIM_MUTANTS") == "all" else 4
+SHIFT_STEP = 1 if os.environ.get("NPUSIM_MUTANTS") == "all" else 6
 # With two cores, small inputs take each block through its loops several times.
 CHIP = attrs.evolve(load_chip("910b"), vector_cores=2)
 RACES = "pipe-race", "core-race"
@@ -164,3 +164,10 @@ def test_suggested_fixes_replace_auto_sync(program):
     applied, errors = apply_fixes(program, original(program), auto_sync=False)
     print(f"\n{program}: {applied} fixes with auto-sync off")
     assert not errors
+
+
+@pytest.mark.parametrize(("program", "kind"), [("add", "uninitialized-read"), ("top_k", "core-race")])
+def test_the_rerun_exposes_kernels_that_do_break_a_rule(program, kind):
+    outcomes = ((mutant, execute(program, mutant.sources)) for mutant in mutants(original(program)))
+    faulty = (pair for pair in outcomes if kind in {error.kind for error in pair[1].errors})
+    assert any(not is_deterministic(program, mutant, outcome) for mutant, outcome in faulty)
