@@ -256,13 +256,17 @@ class Dispatcher:
         with lock:
             self.wait(self._users.get(memory, {}).values(), site)
 
+    def has_finished(self, task: Task) -> bool:
+        """By the host's simulated time. That orders nothing."""
+        return task.has_run and task.time <= self._time
+
     def finishes_within(self, task: Task | None, milliseconds: float) -> bool:
         """If not, that much time passes for the host."""
         with lock:
-            deadline = self._time + round(milliseconds * 1e6)
+            deadline = self._time + milliseconds * 1e6
             if task is None or (task.has_run and task.time <= deadline):
                 return True
-            self._time = deadline
+            self._time = round(deadline)
             return False
 
     def query(self, task: Task | None, site: Site) -> bool:
@@ -273,7 +277,7 @@ class Dispatcher:
                 self._idle_queries += 1
                 if self._idle_queries < QUERY_PATIENCE:
                     return False
-            elif task and task.time > self._time:
+            elif task and not self.has_finished(task):
                 self._time = task.time
                 return False
             self.wait([task], site)

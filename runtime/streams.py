@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from enum import Enum, IntFlag
+from math import inf
 from typing import Any
 
 from npusim.asc.binding import StreamHandle, check_device
@@ -23,8 +24,7 @@ def caller() -> Site:
 
 def _wait(device: Device, task: Task | None, timeout_ms: float | None, code: Code) -> None:
     __tracebackhide__ = True
-    if timeout_ms not in (None, -1):
-        assert timeout_ms is not None
+    if timeout_ms is not None and timeout_ms not in (-1, inf):
         if not timeout_ms >= 0:
             raise AclError(Code.INVALID_VALUE, f"a timeout is a number of milliseconds or -1, not {timeout_ms}")
         if not device.dispatcher.finishes_within(task, timeout_ms):
@@ -44,6 +44,12 @@ class Stream(StreamHandle):
 
     def __repr__(self) -> str:
         return f"<{self.queue.name}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and other.queue is self.queue
+
+    def __hash__(self) -> int:
+        return hash(self.queue)
 
     def submit(self, task: Task) -> Task:
         return self.device.dispatcher.submit(self.queue, task)
@@ -200,7 +206,7 @@ class Event:
         return self.device.dispatcher.query(self._latest, caller()) if self._latest else self.kind is EventKind.EX
 
     def elapsed_time(self, end: Event) -> float:
-        """Simulated milliseconds from this event to `end`. The host must have waited for both."""
+        """Simulated milliseconds from this event to `end`. Both must have happened."""
         if end.device is not self.device:
             raise AclError(Code.INVALID_VALUE, "the two events belong to different devices")
         start_ns = self._timestamp()
@@ -212,8 +218,8 @@ class Event:
             raise AclError(Code.NEVER_RECORDED, f"{signal.name} has not been recorded")
         if EventFlag.TIME_LINE not in self.flags:
             raise AclError(Code.NO_TIMESTAMP, f"{signal.name} was created without EventFlag.TIME_LINE")
-        if not self.device.dispatcher.knows(self._latest):
-            raise AclError(Code.NO_TIMESTAMP, f"{signal.name} may not have happened yet: synchronize it first")
+        if not self.device.dispatcher.has_finished(self._latest):
+            raise AclError(Code.NO_TIMESTAMP, f"{signal.name} has not happened yet: synchronize it first")
         return self._latest.time
 
     def destroy(self) -> None:
@@ -244,7 +250,7 @@ class Notify:
 
     def wait(self, stream: Stream | None = None, timeout_s: float = 0) -> None:
         """Hold the stream until the notify is set, then clear it. A timeout of 0 is for ever."""
-        if not timeout_s >= 0:
+        if not 0 <= timeout_s < inf:
             raise AclError(Code.INVALID_VALUE, f"a timeout is a number of seconds, not {timeout_s}")
         signal, timeout = self._signal, round(timeout_s * 1e9)
         self._submit(stream, Task("wait notify", caller(), waits=signal, clears=signal, timeout=timeout))

@@ -18,14 +18,14 @@ def check_received(allocation: Allocation, site: Site, findings: Collector) -> N
         findings.add("fresh", partial(_never_written, allocation, site), None)
     if allocation.marks is None:
         return
+    firsts: dict[int, int] = {}
     for start in range(0, allocation.size, SCAN_BYTES):
         piece = allocation.marks[start : start + SCAN_BYTES]
         offsets = np.flatnonzero(piece)
-        keys, firsts = np.unique(piece[offsets] >> 8, return_index=True)
-        for key, offset in zip(keys.tolist(), offsets[firsts].tolist(), strict=True):
-            findings.add(key, partial(_stored_undefined, allocation, site, start + offset), None, 0)
-    for finding in findings.report.findings:
-        finding.count = 1
+        keys, indices = np.unique(piece[offsets] >> 8, return_index=True)
+        firsts = dict(zip(keys.tolist(), (start + offsets[indices]).tolist(), strict=True)) | firsts
+    for key, offset in firsts.items():
+        findings.add(key, partial(_stored_undefined, allocation, site, offset), None)
 
 
 def _never_written(allocation: Allocation, site: Site) -> Fault:

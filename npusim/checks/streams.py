@@ -53,23 +53,24 @@ def _labels(touch: Touch, lo: int, hi: int) -> list[Label]:
     return labels if touch.site is task.site else [*labels, Label(touch.site, f"{task.name} {action} here")]
 
 
-def _spelled(queue: Queue, site: Site) -> str | None:
-    """What the code at `site` calls a stream, if it is sure to see that name."""
-    if queue.site is None or queue.site.file != site.file:
-        return None
-    return queue.variable if queue.site.code is site.code or queue.site.code.co_name == "<module>" else None
+def _spelled(queue: Queue, unnamed: str) -> str:
+    return queue.variable or unnamed if queue.site else "default_stream()"
+
+
+def _is_visible(queue: Queue, site: Site) -> bool:
+    """Whether the code at `site` is sure to see the variable that took the stream."""
+    if queue.site is None or queue.variable is None or queue.site.file != site.file:
+        return False
+    return queue.site.code is site.code or queue.site.code.co_name == "<module>"
 
 
 def _ordering(earlier: Task, later: Task) -> tuple[str, Edit | None]:
     """Help, and an edit, that make `later` wait for `earlier`."""
-    source, target = (_spelled(task.queue, later.site) for task in (earlier, later))
-    generic = "default_stream()" if earlier.queue.site is None else "stream"
-    if later.queue.slot == HOST_SLOT:
-        statement, is_exact = f"{source or generic}.synchronize()", bool(source)
-    else:
-        waiter = target or ("default_stream()" if later.queue.site is None else "this_stream")
-        statement = f"{waiter}.wait_event({source or generic}.record())"
-        is_exact = bool(source and target and source != target)
+    source, target = _spelled(earlier.queue, "that_stream"), _spelled(later.queue, "this_stream")
+    statement, is_exact = f"{source}.synchronize()", _is_visible(earlier.queue, later.site)
+    if later.queue.slot != HOST_SLOT:
+        statement = f"{target}.wait_event({source}.record())"
+        is_exact = is_exact and source != target and _is_visible(later.queue, later.site)
     # An event recorded here would not cover a task that is submitted further on.
     if earlier.number > later.number:
         return f"order the two with an event or a notify between {earlier.queue.name} and {later.queue.name}", None

@@ -19,6 +19,9 @@ from npusim.report.source import Site
 
 FIRST_DEVICE_ADDRESS = 0x1240_0000_0000
 SCAN_BYTES = 1 << 22
+# New memory holds junk, so that a kernel which counts on zeros goes wrong. A large block is left untouched instead,
+# because the system then backs only the pages that get written.
+JUNK, MOST_JUNK_BYTES = 0xA5, 1 << 20
 
 
 class UndefinedStore(NamedTuple):
@@ -131,7 +134,7 @@ class Heap:
         if not is_host:
             memory.release = self.quota.take(memory, reserved, limits.memory_size)
         try:
-            memory.bytes = np.zeros(size, np.uint8)
+            memory.bytes = np.full(size, JUNK, np.uint8) if size <= MOST_JUNK_BYTES else np.zeros(size, np.uint8)
         except MemoryError:
             memory.release()
             raise AclError(Code.OUT_OF_MEMORY, f"this computer has no room to simulate {size:,} more bytes") from None
