@@ -59,7 +59,7 @@ def _compile(function: Callable[P, R]) -> Callable[P, R]:
     from numba.extending import register_jitable
 
     while _unregistered:
-        register_jitable(**_OPTIONS)(_unregistered.pop())
+        register_jitable(forceinline=True, **_OPTIONS)(_unregistered.pop())
     compiled: Callable[P, R]
     try:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)

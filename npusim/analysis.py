@@ -18,7 +18,6 @@ from npusim.machine.launch import Launch
 from npusim.machine.log import S, V
 from npusim.report.faults import Collector
 from npusim.report.findings import LaunchSummary
-from npusim.timing.pipes import END
 from npusim.timing.recorder import Recorder
 from npusim.timing.timeline import Timeline, launch_us
 
@@ -33,13 +32,11 @@ class Analysis:
         in_order = [S] if "ordered vector pipe" in launch.cache.chip.lacks else [S, V]
         self._ordering = Ordering(self._table, launch.cores, regions, launch.auto_sync, in_order)
         extents = [(allocation.address, allocation.size) for allocation in launch.allocations]
-        self._timeline = Timeline(launch.cache.chip, self._table, launch.cores, extents, profiles)
+        self._timeline = Timeline(launch.cache.chip, self._table, launch.cores, extents, profiles or bool(recorder))
         self._profiles, launch.clock = profiles, self._timeline.scalar_clock
         self._hazards = UbHazards(self._table)
         self._shared: list[Array] = []
         self._next_row = 1
-        # The times of the last two pieces, for the picture of a race.
-        self._times: list[tuple[int, Array]] = []
 
     def feed(self, rows: Array) -> None:
         if not len(rows):
@@ -47,25 +44,14 @@ class Analysis:
         if self._next_row > MOST_ROWS:
             raise InputError(f"a launch may issue at most {MOST_ROWS:,} instructions; split it")
         inserted, hazards, shared = self._ordering.advance(rows, self._next_row)
-        times = self._timeline.advance(rows, inserted, self._launch.channels)
-        self._times = [*self._times[-1:], (self._next_row, times)]
+        self._timeline.add(rows, inserted, self._launch.channels)
         self._next_row += len(rows)
         if len(hazards):
-            self._hazards.add(hazards, self._time_of)
+            self._hazards.add(hazards, lambda row: self._timeline.own_times(row - 1))
         if len(shared):
             self._shared.append(shared)
         if self._recorder:
-            self._recorder.add(rows, inserted, times)
-
-    def _time_of(self, row: int) -> list[int] | None:
-        return next(
-            (
-                times[row - first, : END + 1].round().astype(int).tolist()
-                for first, times in self._times
-                if 0 <= row - first < len(times)
-            ),
-            None,
-        )
+            self._recorder.add(rows, inserted)
 
     def _check(self) -> None:
         launch = self._launch
@@ -80,14 +66,14 @@ class Analysis:
         launch, timeline, chip = self._launch, self._timeline, self._launch.cache.chip
         self._check()
         timed = timeline.finish(self._recorder.kept if self._recorder else 0)
-        if self._recorder and len(timed.times):
-            self._recorder.retime(timed.times)
+        if self._recorder:
+            self._recorder.times = timed.times
         time_us = round(timed.cycles / chip.clock_mhz + launch_us(chip, launch.cores), 3)
         summary = LaunchSummary(
             kernel,
             chip.name,
             launch.blocks,
-            timeline.instructions,
+            timed.instructions,
             timed.cycles,
             time_us,
             timed.busy_cycles,
@@ -95,7 +81,7 @@ class Analysis:
         )
         if (
             self._profiles
-            and timeline.instructions
+            and timed.instructions
             and launch.rows <= MOST_PROFILED_ROWS
             and launch.finished_blocks == launch.blocks
         ):

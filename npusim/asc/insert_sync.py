@@ -13,7 +13,7 @@ from typing import Any
 from npusim.asc.queues import TQueBind
 from npusim.asc.tensors import LocalTensor
 from npusim.machine import log
-from npusim.machine.core import Core
+from npusim.machine.core import Core, Detour
 from npusim.report.faults import Fault
 from npusim.report.source import Site
 
@@ -48,7 +48,7 @@ class OrderedCore(Core):
         if not isinstance(core, OrderedCore) and core.stalls is None:
             core.__class__ = OrderedCore
             assert isinstance(core, OrderedCore)
-            core.emit, core.raised = core._emit_in_order, _NeverRaised()
+            core.sink, core.raised = Detour(core._emit_in_order), _NeverRaised()
 
     def _emit_in_order(self, row: int) -> None:
         table, rows = self.cache.table, self.log
@@ -59,7 +59,7 @@ class OrderedCore(Core):
             rows.append(row)
             return
         drain = self.cache.control_op("InsertSync", op.site, log.DRAIN).row
-        is_drained = rows and table.op_of(rows[-1]).kind == log.DRAIN  # Scalar accesses to UB bypass `emit`.
+        is_drained = rows and table.op_of(rows[-1]).kind == log.DRAIN  # Scalar accesses to UB bypass the sink.
         rows.extend((row, drain) if is_drained else (drain, row, drain))
 
     def stall(self, flag: int) -> None:

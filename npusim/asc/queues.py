@@ -136,7 +136,7 @@ class TQueBind:
         slot.state, self._next = HELD, slot.successor
         if slot.flag:
             heappush(call.pool, slot.flag)
-        core.emit(op.row + (slot.tag + slot.flag))
+        core.sink.append(op.row + (slot.tag + slot.flag))
         if len(core.log) >= CHUNK_ROWS:
             core.launch.flush()
         if core.stalls is None:  # Else instructions that use the slot's last contents may not have run yet.
@@ -156,7 +156,7 @@ class TQueBind:
         slot.flag = heappop(call.pool) if call.pool and not core.raised else call.take_flag()
         slot.state = QUEUED
         self.queued.append(slot)
-        core.emit(op.row + (slot.tag + slot.flag))
+        core.sink.append(op.row + (slot.tag + slot.flag))
 
     def deque(
         self, dtype: Any = None, src_user_pos: Any = None, dst_user_pos: Any = None, tensor: Any = None
@@ -173,7 +173,7 @@ class TQueBind:
         slot.last = op = call.op if frame.f_lasti == call.lasti and frame.f_code is call.code else call.move(frame)
         slot.state = HELD
         heappush(call.pool, slot.flag)
-        self.core.emit(op.row + (slot.tag + slot.flag))
+        self.core.sink.append(op.row + (slot.tag + slot.flag))
         return slot.tensor if slot.tensor.dtype is dtype else slot.hand_out(dtype or tensor)
 
     def free_tensor(self, tensor: LocalTensor) -> None:
@@ -187,7 +187,7 @@ class TQueBind:
         slot.last = op = call.op if frame.f_lasti == call.lasti and frame.f_code is call.code else call.move(frame)
         slot.flag = heappop(call.pool) if call.pool and not core.raised else call.take_flag()
         slot.state = FREE
-        core.emit(op.row + (slot.tag + slot.flag))
+        core.sink.append(op.row + (slot.tag + slot.flag))
 
     def free_all_event(self) -> None:
         queue_faults.check_empty(self, _getframe(1))

@@ -82,7 +82,7 @@ class Stage(NamedTuple):
 class Tracker:
     """Carries definedness through one decoded instruction. It looks at lanes only if a source has undefined bytes."""
 
-    __slots__ = ("_cache", "_is_pure", "_last", "_op", "_scratch", "_sources", "_stages", "_targets", "_undefined")
+    __slots__ = ("_cache", "_is_pure", "_last", "_op", "_scratch", "_sources", "_stages", "_targets", "_ub")
 
     def __init__(
         self, cache: DecodeCache, stages: Sequence[Stage], op: Op, is_pure: bool, scratch: Sequence[Footprint]
@@ -90,15 +90,15 @@ class Tracker:
         """`is_pure` says that the flow depends on marks alone, never on values. `scratch` ends up undefined."""
         self._cache, self._op, self._stages, self._is_pure = cache, op, stages, is_pure
         self._scratch = scratch
-        self._undefined = plane = cache.ub.undefined
+        self._ub, plane = cache.ub, cache.ub.undefined
         hulls = {(access.footprint.lo, access.footprint.hi) for stage in stages for access, _ in stage.reads}
-        self._sources = [(ZEROS[lo:hi], lo) for lo, hi in hulls]
+        self._sources = [*hulls]
         self._targets = [_eraser(plane, lanes) for stage in stages for lanes in stage.writes]
         self._last: tuple[list[bytearray], list[tuple[Array, Any, Array]]] | None = None
 
     def run(self) -> None:
-        for zeros, address in self._sources:
-            if not self._undefined.startswith(zeros, address):
+        for lo, hi in self._sources:
+            if not self._ub.is_defined(lo, hi):
                 self._follow_lanes()
                 return
         if self._scratch:
@@ -111,9 +111,9 @@ class Tracker:
             self._cache.ub.forget(footprint.lo, footprint.hi)
 
     def _follow_lanes(self) -> None:
-        cache, planes = self._cache, (self._undefined, self._cache.ub.origin)
+        cache, planes = self._cache, (self._ub.undefined, self._ub.origin)
         # A loop meets the same undefined padding on every pass, so the last answer usually still holds.
-        seen = [plane[address : address + len(zeros)] for zeros, address in self._sources for plane in planes]
+        seen = [plane[lo:hi] for lo, hi in self._sources for plane in planes]
         if self._last and self._last[0] == seen:
             self._spoil_scratch()
             for window, subscript, values in self._last[1]:

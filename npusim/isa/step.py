@@ -36,7 +36,7 @@ class LocalStep(Step):
         self.compute(operand)
         core.mode = self.next_mode
         for row in self.rows:
-            core.emit(row)
+            core.sink.append(row)
         if len(core.log) >= CHUNK_ROWS:
             core.launch.flush()
 

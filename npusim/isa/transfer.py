@@ -139,7 +139,7 @@ class Load(_Transfer):
                 self.shadow[:] = 0
             if self.pad:
                 self.pad()
-            core.emit(self.row + (allocation.address + start))
+            core.sink.append(self.row + (allocation.address + start))
         else:
             check_global(core, self.op, operand, start, self.count)
             self.store(allocation, start)
@@ -173,7 +173,7 @@ class Store(_Transfer):
             decoder.reject("bad-parameter", "src", message, "its bits would be combined as the other type", advice)
         super().__init__(decoder, "dst", lanes, bursts, log.ATOMIC if decoder.modes.atomic else log.WRITES)
         plane, self.is_quiet = decoder.cache.ub.undefined, decoder.has_errors
-        self.is_defined: Callable[[], bool] = partial(plane.startswith, self.zeros, lanes.address)
+        self.is_defined: Callable[[], bool] = partial(decoder.cache.ub.is_defined, lanes.address, lanes.footprint.hi)
         if lanes.footprint.runs is not None:
             shadow = lanes.load(plane)
             self.is_defined = lambda: not np.count_nonzero(shadow)
@@ -186,7 +186,7 @@ class Store(_Transfer):
                 allocation.view[start:end] = self.ub
             else:
                 self.strided(allocation.bytes, start)[:] = self.ub
-            core.emit(self.row + (allocation.address + start))
+            core.sink.append(self.row + (allocation.address + start))
         else:
             check_global(core, self.op, operand, start, self.count)
             self._store_values(allocation, start)

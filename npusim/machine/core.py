@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 from npusim.machine.decoded import Modes
 from npusim.machine.log import ACQUIRE, ARG_MASK, DRAIN, IDS_PER_EVENT, PIPES, Op, S, event_name, flag_pipes, flag_text
@@ -25,8 +25,14 @@ class BlockStopped(BaseException):
     """Unwinds a block that cannot go on. Its fault has been recorded."""
 
 
+class Detour(NamedTuple):
+    """Stands in for the log where rows need a look first."""
+
+    append: Callable[[int], None]
+
+
 class Core:
-    """The attributes `ready` and `emit` are the fast path. Both are swapped out while a pipe is stalled."""
+    """The attributes `ready` and `sink` are the fast path. Both are swapped out while a pipe is stalled."""
 
     def __init__(self, launch: Launch, index: int, block: int) -> None:
         self.launch, self.index, self.block = launch, index, block
@@ -35,7 +41,7 @@ class Core:
         self.ub = launch.cache.ub
         self.log = launch.log
         self.ready = launch.cache.ready
-        self.emit: Callable[[int], None] = launch.log.append
+        self.sink: list[int] | Detour = launch.log
         self.mode = 0
         self.stalls: Stalls | None = None
         # Flags that SetFlag raised and no wait has consumed, with the site of each set.
@@ -69,6 +75,10 @@ class Core:
         self.fault(fault)
         raise BlockStopped
 
+    def emit(self, row: int) -> None:
+        """Log a row. The hottest callers append to `sink` themselves."""
+        self.sink.append(row)
+
     def control(self, name: str, frame: FrameType, kind: int, pipe: int = S, argument: int = 0) -> None:
         """Issue a call that touches no memory."""
         key = id(frame.f_code), frame.f_lasti, name, kind, pipe
@@ -76,7 +86,7 @@ class Core:
         if row is None:
             row = self.cache.control_op(name, self.cache.site(frame), kind, pipe).row
             self.cache.remember(key, row, is_ready=False)
-        self.emit(row + argument)
+        self.sink.append(row + argument)
         if len(self.log) >= CHUNK_ROWS:
             self.launch.flush()
 
@@ -104,7 +114,7 @@ class Core:
     def stall(self, flag: int) -> None:
         """Let the next wait for `flag` hold its pipe until a later set."""
         if self.stalls is None:
-            self.stalls, self.ready, self.emit = Stalls(), {}, self._emit_stalled
+            self.stalls, self.ready, self.sink = Stalls(), {}, Detour(self._emit_stalled)
         self.stalls.expect_set(flag)
 
     def _emit_stalled(self, row: int) -> None:
@@ -118,12 +128,12 @@ class Core:
             return
         if op.kind in (DRAIN, ACQUIRE):
             self.hang(op.site)
-        self.emit = self.log.append
+        self.sink = self.log
         stalls.submit(op, argument, run)
         if stalls.pipes[S]:
             self.hang(None)
         if stalls.waits():
-            self.emit = self._emit_stalled
+            self.sink = Detour(self._emit_stalled)
         else:
             self.stalls, self.ready = None, self.cache.ready
 

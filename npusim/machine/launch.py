@@ -6,7 +6,6 @@ A block runs until it ends or has to wait for another core, so the order is the 
 from __future__ import annotations
 
 import contextvars
-from array import array
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -47,7 +46,7 @@ class Launch:
         self.cache, self.site, self.blocks, self.allocations = cache, site, blocks, allocations
         self.auto_sync, self.time_limit = auto_sync, time_limit
         self.cores = min(blocks, cache.chip.vector_cores)
-        self.log = array("q")
+        self.log: list[int] = []
         self.streak = Streak()
         self.findings = Collector()
         # State that the cores share, kept by the instructions that use it; and what checks it at the end.
@@ -81,7 +80,7 @@ class Launch:
         """Hand the log to the analysis and empty it."""
         self.streak.close()
         in_kernel, self.in_kernel = self.in_kernel, False
-        rows = np.array(self.log, np.int64)
+        rows = np.fromiter(self.log, np.int64, len(self.log))
         self._flushed_rows += len(rows)
         del self.log[:]
         self._consume(rows)
@@ -156,7 +155,7 @@ class Launch:
 
     def _next_poller(self) -> _Thread | None:
         """A poll that sees no change may pass all the same, if it was satisfied already, so give each its turn."""
-        last_try = hash(self.log[max(self._resumed_at - self._flushed_rows, 0) :].tobytes())
+        last_try = hash(tuple(self.log[max(self._resumed_at - self._flushed_rows, 0) :]))
         is_new = last_try not in self._tries
         self._tries.add(last_try)
         polls = [(thread, waiting) for thread, waiting in self._waiting.items() if waiting.is_poll]

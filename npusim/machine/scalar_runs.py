@@ -6,8 +6,6 @@ matter that the run's later elements are logged early.
 
 from __future__ import annotations
 
-from array import array
-
 from npusim.machine.log import RUN_BITS
 
 
@@ -33,7 +31,7 @@ class Run:
 
     def __init__(self) -> None:
         self.first = self.next = self.stop = self.position = 0
-        self.log = array("q")
+        self.log: list[int] = []
         self.streak = Streak()
 
     def settle(self) -> None:

@@ -28,9 +28,13 @@ class UnifiedBuffer:
         self.has_origins = False
         self.extent = 0
 
+    def is_defined(self, lo: int, hi: int) -> bool:
+        """Searching is twice as fast as comparing, and bytes are partly defined only once lanes have been followed."""
+        return self.undefined.startswith(ZEROS[lo:hi], lo) if self.has_origins else self.undefined.find(255, lo, hi) < 0
+
     def forget(self, lo: int, hi: int) -> None:
         """Make a range as undefined as fresh memory."""
-        memoryview(self.undefined)[lo:hi] = ONES[lo:hi]
+        memoryview(self.undefined)[lo:hi] = ONES[: max(hi - lo, 0)]
         if self.has_origins:
             memoryview(self.origin)[lo:hi] = ZEROS[lo:hi]
 

@@ -85,14 +85,13 @@ def _copy(state: State, memory: Memory, core: int, op: int, address: int, start:
     moved, read_cycles, write_cycles, misses = request(memory, state.ops, op, address, core, start)
     released = start + max(costs[SPACING], moved / costs[LOAD_RATE if reads else STORE_RATE])
     latency = costs[STORE_LATENCY if not reads else LOAD_LATENCY if misses else L2_LATENCY]
-    if len(memory.in_flight):
+    if len(memory.reads) > 1:  # Other cores contend.
         if misses:
             latency += costs[LOADED_LATENCY] * utilisation(memory, start) ** 2
         released = max(
             released, serve(memory, READ_SERVER, start, read_cycles), serve(memory, WRITE_SERVER, start, write_cycles)
         )
-        if reads:
-            note_in_flight(memory, state.ops, op, address, core, released + latency)
+        note_in_flight(memory, core, released + latency if reads else 0.0)
     return released, released + latency
 
 

@@ -22,30 +22,25 @@ class Recorder:
     def __init__(self, table: OpTable, allocations: list[Allocation], most_rows: int) -> None:
         self._table, self._most_rows = table, most_rows
         self._extents = [(allocation.address, allocation.size) for allocation in allocations]
-        self._pieces: list[tuple[Array, Array, Array]] = []
+        self._pieces: list[tuple[Array, Array]] = []
+        # Of the kept rows, once the launch has ended.
+        self.times: Array = np.zeros((0, END + 1))
         self.kept = self.dropped = 0
         self.findings: list[Finding] = []
 
-    def add(self, rows: Array, inserted: Array, times: Array) -> None:
+    def add(self, rows: Array, inserted: Array) -> None:
         kept = min(self._most_rows - self.kept, len(rows))
         if kept:
-            self._pieces.append((rows[:kept], inserted[:kept], times[:kept]))
+            self._pieces.append((rows[:kept], inserted[:kept]))
         self.kept += kept
         self.dropped += len(rows) - kept
 
-    def retime(self, times: Array) -> None:
-        """Replace the times on the cores' own clocks by the final ones."""
-        ends = np.cumsum([len(rows) for rows, _, _ in self._pieces])
-        self._pieces = [
-            (rows, inserted, times[end - len(rows) : end])
-            for (rows, inserted, _), end in zip(self._pieces, ends, strict=True)
-        ]
-
     def _rows(self) -> Iterator[tuple[int, int, list[int]]]:
-        for rows, inserted, times in self._pieces:
-            yield from zip(
-                rows.tolist(), inserted.tolist(), times[:, : END + 1].round().astype(int).tolist(), strict=True
-            )
+        first = 0
+        for rows, inserted in self._pieces:
+            times = self.times[first : first + len(rows), : END + 1].round().astype(int)
+            yield from zip(rows.tolist(), inserted.tolist(), times.tolist(), strict=True)
+            first += len(rows)
 
     def events(self) -> Iterator[Event]:
         core, blocks = 0, {0: 0}

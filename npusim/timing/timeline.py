@@ -11,8 +11,9 @@ import numpy as np
 from npusim.chips import Chip
 from npusim.dtypes import Array
 from npusim.machine import log
+from npusim.machine.core import CHUNK_ROWS
 from npusim.machine.log import OpTable
-from npusim.timing.pipes import INSTRUCTIONS, NEVER, Clocks, Replay
+from npusim.timing.pipes import END, INSTRUCTIONS, NEVER, START, Clocks, Replay
 
 # The log is searched in pieces of this many rows, which bounds the memory that takes.
 PIECE = 1 << 18
@@ -32,6 +33,10 @@ class Timed(NamedTuple):
     def cycles(self) -> int:
         """The slowest core's."""
         return round(float(self.clocks.core_cycles.max()))
+
+    @property
+    def instructions(self) -> int:
+        return int(self.clocks.state.cursor[INSTRUCTIONS])
 
     @property
     def busy_cycles(self) -> dict[str, int]:
@@ -77,30 +82,49 @@ class WholeLog(NamedTuple):
 
 
 class Timeline:
+    """A launch on several cores keeps its log, at 9 bytes a row, and works out its own clocks only if asked."""
+
     def __init__(
         self, chip: Chip, table: OpTable, cores: int, extents: Sequence[tuple[int, int]], keeps_log: bool
     ) -> None:
-        """A launch on several cores always keeps its log, at 9 bytes a row."""
         self._chip, self._table, self._cores, self._extents = chip, table, cores, extents
-        self.alone = Clocks(chip, cores, extents, contended=False)
         self._keeps_log = keeps_log or cores > 1
         self._rows, self._inserted, self._channels = array("q"), bytearray(), 0
+        self._alone: Clocks | None = None
+        self._timed_rows = 0
+        # The first row and the times of the last two pieces on the own clocks.
+        self._recent: list[tuple[int, Array]] = []
 
-    def advance(self, rows: Array, inserted: Array, channels: int) -> Array:
-        """The times of these rows on their cores' own clocks."""
+    def add(self, rows: Array, inserted: Array, channels: int) -> None:
+        self._channels = channels
         if self._keeps_log:
             self._rows.frombytes(rows.tobytes())
             self._inserted += inserted.data
-        self._channels = channels
-        return self.alone.advance(rows, inserted, self._table.ops.array, channels, len(rows))
+        else:
+            self._advance(rows, inserted)
+
+    def _advance(self, rows: Array, inserted: Array) -> None:
+        self._alone = self._alone or Clocks(self._chip, self._cores, self._extents, contended=False)
+        times = self._alone.advance(rows, inserted, self._table.ops.array, self._channels, len(rows))
+        self._recent = [*self._recent[-1:], (self._timed_rows, times)]
+        self._timed_rows += len(rows)
+
+    def _catch_up(self) -> Clocks:
+        while self._timed_rows < len(self._rows):
+            piece = slice(self._timed_rows, self._timed_rows + CHUNK_ROWS)
+            self._advance(np.array(self._rows[piece]), np.array(self._inserted[piece]))
+        assert self._alone
+        return self._alone
 
     def scalar_clock(self, core: int) -> int:
         """Where a core's scalar unit is after the rows so far, as if the core were alone."""
-        return round(float(self.alone.state.free[core, log.S]))
+        return round(float(self._catch_up().state.free[core, log.S]))
 
-    @property
-    def instructions(self) -> int:
-        return int(self.alone.state.cursor[INSTRUCTIONS])
+    def own_times(self, index: int) -> list[int] | None:
+        """The start and end of a row on its core's own clock, if it is a recent one."""
+        self._catch_up()
+        found = (times[index - first] for first, times in self._recent if 0 <= index - first < len(times))
+        return next(([round(times[START]), round(times[END])] for times in found), None)
 
     def whole_log(self) -> WholeLog:
         rows, inserted = np.frombuffer(self._rows, np.int64), np.frombuffer(self._inserted, np.uint8)
@@ -109,6 +133,6 @@ class Timeline:
 
     def finish(self, timed_rows: int) -> Timed:
         """The launch's final clocks, with the times of its first `timed_rows` rows if it has kept its log."""
-        if not self._rows:
-            return Timed(self.alone, np.zeros((0, 4)))
-        return self.whole_log().replay(min(timed_rows, len(self._rows)))
+        if self._rows:
+            return self.whole_log().replay(timed_rows)
+        return Timed(self._alone or Clocks(self._chip, self._cores, (), contended=False), np.zeros((0, 4)))
