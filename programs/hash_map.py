@@ -122,9 +122,11 @@ def _claim(slots: Any, key: Any, value: Any, table: Table) -> Any:
         if word == empty:
             word = simt.atomic_cas(slots + place, empty, filled)
         if (word == empty) | (table.key_in(word) == key):
-            return ADDED if word == empty else PRESENT, place
+            break
         place = next_probe(place, skip, probes, table)
-    return DROPPED, place
+    else:
+        return DROPPED, place
+    return ADDED if word == empty else PRESENT, place
 
 
 @simt.jit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from npusim.asc.simt.memory import Pointer
 from npusim.asc.simt.ranges import ThreadRange
 from npusim.asc.simt.values import Type, Value, converted, data_of, is_float, is_number, truth
 from npusim.dtypes import Array
+
+_UNSPLITTABLE = list, dict, set, ThreadRange
 
 
 class Group(NamedTuple):
@@ -30,13 +33,13 @@ def narrow(value: Any, positions: Array) -> Any:
         return Value(value.data[positions]) if value.data.ndim else value
     if type(value) is Pointer:
         return value.at(value.offset[positions]) if value.offset.ndim else value
-    if isinstance(value, list | dict | set | ThreadRange):
+    if isinstance(value, _UNSPLITTABLE):
         raise TypeError(
             f"a variable cannot hold a {type(value).__name__} where threads diverge; numbers and tuples can"
         )
     if isinstance(value, tuple):
         items = [narrow(item, positions) for item in value]
-        return value if all(map(lambda new, old: new is old, items, value)) else tuple.__new__(type(value), items)
+        return value if all(map(operator.is_, items, value)) else tuple.__new__(type(value), items)
     return value
 
 
@@ -113,6 +116,8 @@ def split(group: Group, condition: Any, names: Sequence[Iterable[str]]) -> tuple
 
 def choose(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], /, **variables: Any) -> Any:
     """A conditional expression. Each side gets the condition and the variables, and runs only for its own threads."""
+    if type(condition) is not Value:
+        return (if_true if condition else if_false)(condition, *variables.values())
     grid = current_grid()
     everyone, variables = grid.threads, {"#": condition, **variables}
     sides, results = split(Group(everyone, variables), condition, [variables, variables]), []

@@ -156,7 +156,8 @@ class Body:
 
         def run(group: Group, exits: Exits) -> Group | None:
             taken, others = split(group, test.run(group), needs)
-            return _meet([taken and body(taken, exits), others and orelse(others, exits)], targets.after, test)
+            taken, others = taken and body(taken, exits), others and orelse(others, exits)
+            return _meet([taken, others], targets.after, test) if taken and others else taken or others
 
         return run
 
@@ -176,7 +177,9 @@ class Body:
                     finished.append(done)
                 if group:
                     inner = Exits(exits.returned, broken, [])
-                    group = _meet([body(group, inner), *inner.continued], next_pass, test)
+                    group = body(group, inner)
+                    if inner.continued:
+                        group = _meet([group, *inner.continued], next_pass, test)
             done = _meet(finished, needs[1], test)
             return _meet([done and orelse(done, exits), *broken], targets.after, test)
 

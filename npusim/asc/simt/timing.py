@@ -118,7 +118,8 @@ class Meter:
         self._places = [(core, start * stretch, duration * stretch) for core, start, duration in places]
         time_us = round(cycles / chip.clock_mhz + launch_us(chip, cores), 3)
         busy = {"VECTOR": round(float(durations.sum()) * stretch)}
-        return LaunchSummary(kernel, chip.name, self._blocks, int(self._issued.sum()), round(cycles), time_us, busy)
+        issued = int(self._issued.sum())
+        return LaunchSummary(kernel, chip.name, self._blocks, issued, round(cycles), time_us, busy, calibrated=False)
 
     def events(self, findings: list[Finding]) -> Iterator[Event]:
         """One event for each block and memory instruction, which includes the arithmetic that led up to it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from npusim.report.faults import Fault, Label
 Type = np.dtype[Any]
 BOOL, INT32, FLOAT32 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32)
 _LITERAL_TYPES = [np.iinfo(name) for name in ("int32", "uint32", "int64", "uint64")]
-_LITERAL_RANGES = [(limits.min, limits.max, limits.dtype) for limits in _LITERAL_TYPES]
 
 
 def numpy_type(dtype: Any) -> Type:
@@ -28,12 +27,11 @@ def is_float(dtype: Type) -> bool:
     return dtype.kind not in "biu"
 
 
-def literal_type(number: float) -> Type:
-    if isinstance(number, bool | float):
-        return BOOL if isinstance(number, bool) else FLOAT32
-    for lowest, highest, dtype in _LITERAL_RANGES:
-        if lowest <= number <= highest:
-            return dtype
+@lru_cache(maxsize=1024)
+def _integer_literal(number: int) -> Any:
+    for limits in _LITERAL_TYPES:
+        if limits.min <= number <= limits.max:
+            return limits.dtype.type(number)
     raise OverflowError(f"{number} does not fit in 64 bits")
 
 
@@ -41,10 +39,12 @@ def data_of(operand: Any) -> Any:
     """An operand as a NumPy array or scalar. A Python number is typed as a literal is in C++."""
     if type(operand) is Value:
         return operand.data
+    if isinstance(operand, int):
+        return np.bool_(operand) if type(operand) is bool else _integer_literal(operand)
     if isinstance(operand, np.generic):
         return operand
-    if isinstance(operand, int | float):
-        return literal_type(operand).type(operand)
+    if isinstance(operand, float):
+        return np.float32(operand)
     if isinstance(operand, Scalar):
         return operand.dtype.numpy.type(operand.raw)
     raise TypeError(f"expected a number, not {type(operand).__name__}")
@@ -71,7 +71,7 @@ def in_common_type(first: Any, second: Any) -> tuple[Any, Any]:
     if type(first) is float and is_float(right.dtype):
         return converted(first, right.dtype), right
     dtype = _usual_conversion(left.dtype, right.dtype)
-    return left.astype(dtype, copy=False), right.astype(dtype, copy=False)
+    return left if left.dtype is dtype else left.astype(dtype), right if right.dtype is dtype else right.astype(dtype)
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Value]:
@@ -225,8 +225,11 @@ class Value:
         return f"{self.dtype}({self.data})"
 
 
+_NUMBERS = Value, int, float, np.generic, Scalar
+
+
 def is_number(value: Any) -> bool:
-    return isinstance(value, Value | int | float | np.generic | Scalar)
+    return isinstance(value, _NUMBERS)
 
 
 def cast(value: Any, dtype: Any) -> Value:
