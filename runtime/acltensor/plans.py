@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from operator import index
 from typing import Any, TypeVar
 
@@ -49,7 +50,7 @@ class Preference:
 def _scale(value: Any, dtype: DataType) -> float:
     if value is None:
         return 1
-    number = np.asarray(value)
+    number = np.asarray(float(value) if isinstance(value, Real) else value)
     if number.ndim or not np.can_cast(number.dtype, np.float64):
         raise invalid(f"a scale is a real number, not {value!r}")
     if dtype.is_float():
