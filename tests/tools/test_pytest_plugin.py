@@ -2,6 +2,9 @@ from importlib.util import find_spec
 
 import pytest
 
+from npusim.chips import bundled_chips
+from support import ROOT
+
 pytest_plugins = ["pytester"]
 
 KERNELS = """
@@ -58,7 +61,9 @@ def test_an_unknown_chip_is_a_usage_error(suite):
 
 
 def test_it_is_inert_unless_asked(pytester):
-    pytester.makepyfile("import sys\ndef test_it(): assert not {'asc', 'npusim.device', 'torch'} & sys.modules.keys()")
+    pytester.makepyfile(
+        "import sys\ndef test_it(): assert not {'asc', 'numpy', 'torch', 'joblib'} & sys.modules.keys()"
+    )
     result = run(pytester)
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*= npusim =*")
@@ -89,3 +94,48 @@ def test_factories():
 def test_torch_gets_an_npu(pytester):
     pytester.makepyfile(KERNELS + TORCH_SUITE)
     run(pytester, "--npusim").assert_outcomes(passed=4)
+
+
+DEVICE_SUITE = """
+import npusim
+
+@pytest.mark.npusim_chips("910b", "310P")
+@pytest.mark.parametrize("count", [8])
+def test_marked(request, count):
+    assert npusim.current_device().chip.name in request.node.name.lower()
+
+@pytest.mark.npusim_chips
+def test_every_chip(npusim_device):
+    fill[1](np.zeros(8, np.float32), 8)
+    assert [launch.chip for launch in npusim_device.report.launches] == [npusim_device.chip.name]
+
+def test_overrun():
+    fill[1](np.zeros(8, np.float32), 16)
+
+@pytest.mark.xfail(raises=npusim.KernelFault, strict=True)
+def test_known():
+    fill[1](np.zeros(8, np.float32), 16)
+
+def test_never_waits(npusim_device):
+    from npusim.runtime import Notify, Stream
+    Notify().wait(Stream())
+
+def test_sweep():
+    npusim.sweep(np.abs, np.negative, n=50)
+
+@pytest.mark.npusim_chips("z80")
+def test_no_such_chip():
+    pass
+"""
+
+
+def test_the_fixture_marker_and_diagnostics_need_no_option(pytester):
+    pytester.makepyfile(test_fill=KERNELS.replace("import asc", "from npusim import asc") + DEVICE_SUITE)
+    manual = (ROOT / "docs/pytest.md").read_text(encoding="utf-8")
+    pytester.makepyfile(test_manual=manual.split("```python\n")[1].split("```")[0])
+    result = run(pytester, "--strict-markers")
+    result.assert_outcomes(passed=4 + len(bundled_chips()), failed=3, xfailed=1, errors=1)
+    result.stdout.fnmatch_lines(["npusim_chips: there is no chip 'z80'*"])
+    result.stdout.fnmatch_lines(["*_ test_overrun _*", "error[[]out-of-bounds]*"], consecutive=True)
+    result.stdout.fnmatch_lines(["test_fill.py:*: in test_overrun", "error[[]deadlock]*", "reproduce: npusim.sweep(*"])
+    result.stdout.no_fnmatch_line("*.py:*: in pytest_*")
