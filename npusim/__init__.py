@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from npusim.device import Device, current_device
     from npusim.errors import InputError, KernelFault, NotModelledError
     from npusim.report.findings import Finding, LaunchSummary, Report
+    from npusim.tools.sweeps import SweepFailed, sweep
 
 __all__ = [
     "Device",
@@ -16,14 +17,16 @@ __all__ = [
     "LaunchSummary",
     "NotModelledError",
     "Report",
+    "SweepFailed",
     "current_device",
+    "sweep",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Loaded on first use: pytest imports this package, for its plugin, in every run."""
     if name in __all__:
-        for module in "errors", "report.findings", "device":
+        for module in "errors", "report.findings", "device", "tools.sweeps":
             if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
                 return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -51,6 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     explain = commands.add_parser("explain", help="give the hardware rule behind a kind of finding")
     explain.set_defaults(command=_explain)
     explain.add_argument("kind", nargs="?", help="such as pipe-race; leave it out for the list")
+    learn = commands.add_parser("learn", help="list, copy out and grade the lessons")
+    learn.set_defaults(command=_learn)
+    actions = "list", "copy", "grade", "hint", "solution"
+    learn.add_argument("action", nargs="?", type=str.lower, choices=actions, default="list")
+    learn.add_argument("target", nargs="?", help="a lesson's number or name; or a folder, or a file to grade")
     return parser
 
 
@@ -80,6 +85,12 @@ def _explain(options: argparse.Namespace) -> int:
 
     print(explain(options.kind))
     return 0
+
+
+def _learn(options: argparse.Namespace) -> int:
+    from npusim.tools.learn import learn
+
+    return learn(options.action, options.target)
 
 
 def _demo_name(target: str) -> str | None:
