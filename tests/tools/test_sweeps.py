@@ -8,6 +8,7 @@ import pytest
 
 import npusim
 from npusim import asc
+from npusim.asc import pipe_barrier, simt
 from npusim.programs import add, stack_ball_query
 from npusim.programs.stack_ball_query import exact, faulty
 from support import ROOT, python
@@ -18,7 +19,7 @@ TILE = 300
 @asc.jit
 def load(tile, x_gm, count):
     asc.data_copy(tile, x_gm, (count + 7) // 8 * 8)  # npusim: ignore[out-of-bounds]
-    asc.pipe_barrier(asc.PipeID.PIPE_ALL)
+    pipe_barrier(asc.PipeID.PIPE_ALL)
 
 
 @asc.jit
@@ -129,6 +130,46 @@ def test_a_kernels_source_travels_with_it(tmp_path):
     assert process.stdout == "8 cases passed\n", process.stderr
 
 
+class Step(asc.Struct):
+    size = asc.Field(asc.int32, 1)
+
+
+class Tiling(asc.Struct, pack=1):
+    step = asc.StructField(Step)
+    length = asc.Field(asc.int32)
+
+    def covered(self):
+        return self.length * self.step.size
+
+
+@asc.jit
+def double_by_tiling(x, y, tiling):
+    double_one_tile(x, y, tiling.covered())
+
+
+@simt.jit
+def double_by_threads(x, y, n):
+    for i in simt.grid_range(n):
+        y[i] = x[i] + x[i]
+
+
+def test_structs_and_thread_kernels_reach_the_workers():
+    def program(x):
+        y, z = np.empty_like(x), np.empty_like(x)
+        double_by_tiling[1](x, y, Tiling(length=len(x)))
+        double_by_threads[1, 32](x, z, len(x))
+        return y, z
+
+    assert len(npusim.sweep(program, lambda x: (x + x, x + x), n=range(7, 10), chip="950", jobs=2).cases) == 3
+
+
+def test_bfloat16_and_empty_arrays():
+    result = npusim.sweep(
+        np.abs, np.positive, n=range(50), dtype=["bfloat16", asc.bfloat16], jobs=1, on_error="collect"
+    )
+    assert [each.case for each in result.failures] == [{"n": 1, "dtype": "bfloat16"}]
+
+
 def test_a_kernel_may_work_in_place():
     assert npusim.sweep(double_in_place, doubled, n=range(1, 10), jobs=1).failed == 0
     assert npusim.sweep(double_in_place, np.negative, n=range(1, 10), jobs=1, on_error="collect").failed == 9
@@ -172,6 +213,19 @@ def test_the_edges_are_favoured_and_the_seed_decides():
 
     assert {1, 15, 16, 17, 47, 48, 49, 299, 300, 301, 19_999} <= set(lengths(0))
     assert lengths(0) == lengths(0) != lengths(1)
+
+
+def test_the_line_names_choices_that_are_no_literals():
+    def program(x, first, second):
+        return second(first(x))
+
+    seconds = [np.positive, np.abs]
+    first, second = [
+        npusim.sweep(program, np.positive, n=9, first=[np.positive, np.abs], second=np.positive, on_error="collect"),
+        npusim.sweep(program, np.positive, n=9, first=np.positive, second=seconds, on_error="collect"),
+    ]
+    assert "first=[np.abs], second=[np.positive]" in first.failures[0].reproduce
+    assert reproduced(second.failures[0], program=program, seconds=seconds) == [second.failures[0].text]
 
 
 def test_tolerances():

@@ -6,6 +6,7 @@ import io
 import linecache
 import marshal
 import pickle
+import pkgutil
 import site
 import sys
 import sysconfig
@@ -18,7 +19,9 @@ from typing import Any, Generic, TypeVar
 import cloudpickle
 
 from npusim.asc.kernel import Kernel
+from npusim.asc.scalars import Scalar, scalar_class
 from npusim.asc.simt.kernel import ThreadKernel
+from npusim.asc.struct import BaseField, Struct
 from npusim.errors import InputError
 
 T = TypeVar("T")
@@ -49,14 +52,39 @@ def _users_modules_by_value() -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
+def _our_names() -> dict[int, str]:
+    """By id, where npusim's own objects are. Instructions and the like must not be copied, as their identity counts."""
+    modules = [(name, module) for name, module in list(sys.modules.items()) if name.startswith("npusim.")]
+    return {id(value): f"{path}:{name}" for path, module in modules for name, value in vars(module).items()}
+
+
+def _set_attributes(target: type, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(target, name, value)
+
+
+def _reduce_struct_class(struct: type[Struct]) -> tuple[Any, ...]:
+    """cloudpickle makes an empty class and then fills it, but a struct needs its fields from the start."""
+    fields = {name: value for name, value in vars(struct).items() if isinstance(value, BaseField)}
+    others = {name: vars(struct)[name] for name in vars(struct).keys() - {*fields, "__dict__", "__weakref__"}}
+    return type, (struct.__name__, struct.__bases__, fields), others, None, None, _set_attributes
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Also gathers the source of what it pickles: diagnostics, `ignore` comments and polls are all read from that."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.sources: Sources = {}
+        self._ours = _our_names()
 
     def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._ours and not isinstance(value, ModuleType):
+            return pkgutil.resolve_name, (self._ours[id(value)],)
+        if isinstance(value, Scalar):
+            return type(value), (value.raw,)
+        if isinstance(value, type) and issubclass(value, Scalar):
+            return scalar_class, (value.dtype,)
         if isinstance(value, Kernel):
             return Kernel, (vars(value)["__wrapped__"], value.options)
         if isinstance(value, ThreadKernel):
@@ -64,7 +92,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             self.sources[value.co_filename] = linecache.getlines(value.co_filename)
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name.
-        return super().reducer_override(value)
+        by_value = super().reducer_override(value)
+        if by_value is not NotImplemented and isinstance(value, type) and issubclass(value, Struct):
+            return _reduce_struct_class(value)
+        return by_value
 
 
 class Parcel(Generic[T]):

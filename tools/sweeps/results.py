@@ -60,6 +60,16 @@ def _is_literal(value: Any) -> bool:
         return False
 
 
+def _written(node: ast.expr | None, value: Any) -> str:
+    return ast.unparse(node) if node else getattr(value, "__name__", repr(value))
+
+
+def _element(sequence: ast.expr, position: int) -> ast.expr:
+    if isinstance(sequence, ast.List | ast.Tuple) and not any(isinstance(each, ast.Starred) for each in sequence.elts):
+        return sequence.elts[position]
+    return ast.Subscript(sequence, ast.Constant(position), ast.Load())
+
+
 class CallWriter:
     """Writes the call of `sweep` again for a single case, in the caller's own words where its source can be read."""
 
@@ -69,22 +79,22 @@ class CallWriter:
         self._is_direct = callee.split(".")[-1] == "sweep"
         self._callee = callee if self._is_direct else "npusim.sweep"
         self._head = [
-            self._written(Param(position, name)) or getattr(function, "__name__", name)
+            _written(self._argument(position, name), function)
             for position, (name, function) in enumerate(functions.items())
             if function is not None
         ]
         self._tail = [f"{name}={value!r}" for name, value in options.items() if value is not None]
 
-    def _written(self, param: Param) -> str | None:
-        node = self._site.argument(param) if self._is_direct else None
-        return ast.unparse(node) if node else None
+    def _argument(self, position: int, name: str) -> ast.expr | None:
+        return self._site.argument(Param(position, name)) if self._is_direct else None
 
     def _choice(self, name: str, value: Any, position: int, given: Any) -> str:
         if _is_literal(value):
             return repr(value)
-        if not (written := self._written(Param(_KEYWORD_ONLY, name))):
-            return getattr(value, "__name__", repr(value))
-        return f"({written})[{position}]" if isinstance(given, list | tuple) else written
+        node = self._argument(_KEYWORD_ONLY, name)
+        if node and isinstance(given, list | tuple):
+            node = _element(node, position)
+        return _written(node, value)
 
     def line(
         self, case: dict[str, Any], point: Sequence[int], given: dict[str, Any], sizes: list[str], seed: int

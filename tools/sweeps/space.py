@@ -8,6 +8,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import ml_dtypes  # noqa: F401  Teaches NumPy the name bfloat16, in each worker too.
 import numpy as np
 
 from npusim import dtypes
