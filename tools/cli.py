@@ -56,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     actions = "list", "copy", "grade", "hint", "solution"
     learn.add_argument("action", nargs="?", type=str.lower, choices=actions, default="list")
     learn.add_argument("target", nargs="?", help="a lesson's number or name; or a folder, or a file to grade")
+    learn.add_argument("--time-limit", type=float, default=5, metavar="SECONDS", help="for each launch (default: 5)")
     return parser
 
 
@@ -90,7 +91,7 @@ def _explain(options: argparse.Namespace) -> int:
 def _learn(options: argparse.Namespace) -> int:
     from npusim.tools.learn import learn
 
-    return learn(options.action, options.target)
+    return learn(options.action, options.target, options.time_limit)
 
 
 def _demo_name(target: str) -> str | None:

@@ -23,7 +23,6 @@ from npusim.tools.outputs import blank_like, mismatch
 from npusim.tools.script import load_script
 
 CHIP = "910b"
-TIME_LIMIT = 5.0
 
 # Not the one that launches use: the file may launch kernels of its own while it loads.
 _watchdog = Watchdog()
@@ -81,7 +80,7 @@ def _judge_findings(report: Report, launch: str) -> None:
     if findings := report.findings + report.silenced:
         kinds = ", ".join(dict.fromkeys(finding.kind for finding in findings))
         note = "; a silenced finding counts too" if report.silenced else ""
-        raise _Failed(f"{kinds} in {launch}{note}", Report(findings))
+        raise _Failed(f"{kinds} in {launch}{note}", Report(findings, report.launches))
 
 
 def _advice(summary: LaunchSummary) -> str:
@@ -112,7 +111,7 @@ def _run_trial(kernel: Kernel, trial: Trial, budget: int | None, time_limit: flo
     return summary.cycles
 
 
-def grade(lesson: Lesson, path: Path, time_limit: float = TIME_LIMIT) -> Grade:
+def grade(lesson: Lesson, path: Path, time_limit: float) -> Grade:
     path = path.absolute()
     trials = list(lesson.trials(np.random.default_rng(lesson.number)))
     try:

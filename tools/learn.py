@@ -75,10 +75,12 @@ def _files_to_grade(target: str | None) -> dict[Lesson, Path]:
     return files
 
 
-def _grade(target: str | None) -> int:
+def _grade(target: str | None, time_limit: float) -> int:
+    if not time_limit > 0:
+        raise InputError(f"the time limit must be a positive number of seconds, not {time_limit:g}")
     grades = {}
     for lesson, path in _files_to_grade(target).items():
-        result = grades[lesson] = grade(lesson, path)
+        result = grades[lesson] = grade(lesson, path, time_limit)
         print(f"{'pass' if result.has_passed else 'FAIL'}  {lesson.number:>2} {lesson.name:<18}{result.summary}")
     for lesson, result in grades.items():
         if not result.has_passed:
@@ -88,14 +90,14 @@ def _grade(target: str | None) -> int:
     return 0
 
 
-def learn(action: str, target: str | None) -> int:
+def learn(action: str, target: str | None, time_limit: float) -> int:
     """The exit status, which is 1 if a graded lesson fails."""
     if action == "list":
         return _list()
     if action == "copy":
         return _copy(Path(target) if target else _folder_with_lessons())
     if action == "grade":
-        return _grade(target)
+        return _grade(target, time_limit)
     lesson = _find_lesson(target)
     print(lesson.hint if action == "hint" else lesson.solution.rstrip())
     return 0

@@ -27,10 +27,10 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def graded(tmp_path):
-    def graded(name, text, **options):
+    def graded(name, text, time_limit=5):
         path = tmp_path / "work.py"
         path.write_text(text, encoding="utf-8")
-        return grade(BY_NAME[name], path, **options)
+        return grade(BY_NAME[name], path, time_limit)
 
     return graded
 
@@ -41,6 +41,7 @@ def test_the_starter_fails_for_its_reason_and_the_solution_passes(name, graded):
     failure, success = graded(name, lesson.starter), graded(name, lesson.solution)
     assert not failure.has_passed and failure.summary.startswith(REASONS[name])
     assert success.has_passed, success
+    assert "no kernel was launched" not in failure.details
     assert not any(mark in text for mark in ("# solution", "# starter") for text in (lesson.starter, lesson.solution))
 
 
@@ -56,13 +57,13 @@ def test_a_slow_kernel_gets_advice_that_it_can_follow(name, advice, graded):
     ("name", "old", "new", "reason"),
     [
         ("flags", "start:], tile, TILE)", "start:], tile, TILE)  # npusim: ignore[pipe-race]", "silenced"),
-        ("tails", "(count + 7) // 8 * 8", "count // 8 * 8", "wrong values|bad-parameter"),
+        ("tails", "(count + 7) // 8 * 8", "count // 8 * 8", "wrong values"),
         ("many_cores", "range(0, length,", "range(0, length if asc.get_block_idx() == 0 else 0,", "too slow"),
     ],
 )
 def test_dodging_the_lesson_fails(name, old, new, reason, graded):
     result = graded(name, BY_NAME[name].starter.replace(old, new))
-    assert not result.has_passed and any(words in result.summary for words in reason.split("|"))
+    assert not result.has_passed and reason in result.summary
 
 
 @pytest.mark.parametrize(
@@ -119,6 +120,7 @@ def test_the_list_and_the_hints():
         (["solution", "11"], "11 names no lesson"),
         (["grade", "3"], "`npusim learn copy` writes"),
         (["grade", "old/04_tails.py"], "there is no file or folder"),
+        (["grade", "--time-limit", "0"], "must be a positive number"),
         (["copy", "taken"], "cannot write the lessons to taken"),
     ],
 )
