@@ -12,6 +12,7 @@ import attrs
 from npusim.errors import InputError
 
 DEFAULT_CHIP = "910b"
+SIMT_CHIP = "950"
 # What a chip's file may list under `lacks` and `has`, besides the Ascend C names of instructions.
 FEATURES = {
     "32-bit And and Or": "their count form accepts 32-bit tensors, though it counts 16-bit lanes",
@@ -84,6 +85,14 @@ class Timing:
     banks: Banks
 
 
+@attrs.frozen
+class Simt:
+    most_threads: int
+    warp_size: int
+    schedulers: int
+    instruction_cycles: int
+
+
 @attrs.frozen(eq=False)
 class Chip:
     name: str
@@ -97,6 +106,8 @@ class Chip:
     cache_line: int
     saturates: bool
     timing: Timing
+    # None if it lacks SIMT.
+    simt: Simt | None = None
     # Whether the timing constants come from measurements of this chip.
     calibrated: bool = False
     lacks: frozenset[str] = frozenset()
@@ -116,8 +127,16 @@ def _bundled_files() -> dict[str, Path]:
 
 def _merged(base: Table, changes: Table) -> Table:
     return base | {
-        key: _merged(base.get(key, {}), value) if isinstance(value, dict) else value for key, value in changes.items()
+        key: _merged(base.get(key) or {}, value) if isinstance(value, dict) else value for key, value in changes.items()
     }
+
+
+def _build_simt(keys: Table) -> Simt:
+    if keys.keys() == attrs.fields_dict(Simt).keys():
+        return Simt(**keys)
+    first = bundled_chip(SIMT_CHIP).simt
+    assert first
+    return attrs.evolve(first, **keys)
 
 
 def build_chip(table: Table, base: Chip | None) -> Chip:
@@ -128,6 +147,7 @@ def build_chip(table: Table, base: Chip | None) -> Chip:
     keys["lacks"] = frozenset([*inherited.get("lacks", ()), *table.get("lacks", ())]) - keys["has"]
     costs = {name: VectorCost(**row) for name, row in keys["timing"]["vector"].items()}
     keys["timing"] = Timing(**keys["timing"] | {"vector": costs, "banks": Banks(**keys["timing"]["banks"])})
+    keys["simt"] = None if "SIMT" in keys["lacks"] else _build_simt(keys.get("simt") or {})
     return Chip(**keys)
 
 

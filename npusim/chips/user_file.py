@@ -106,6 +106,11 @@ TIMING = Section(
         "banks": BANKS,
     },
 )
+SIMT = Section(
+    {},
+    {"most_threads": Number(1, 2048), "instruction_cycles": CYCLES}
+    | dict.fromkeys(["warp_size", "schedulers"], Number(1, 1024)),
+)
 FILE = Section(
     {
         "arch": Number(1, 99_999),
@@ -123,6 +128,7 @@ FILE = Section(
         "calibrated": SWITCH,
         **dict.fromkeys(["lacks", "has"], NAMES),
         **dict.fromkeys(["extra_types", "missing_types"], Section({}, {}, NAMES)),
+        "simt": SIMT,
         "variants": Section({}, {}, Section({}, SIZES)),
     },
 )
