@@ -12,7 +12,7 @@ import numpy as np
 
 from npusim.asc.arguments import host_array
 from npusim.asc.binding import check_device
-from npusim.asc.simt.kernel import how_to_get_simt
+from npusim.asc.simt.kernel import HOW_TO_GET_SIMT
 from npusim.device import current_device
 from npusim.dtypes import Array, DataType
 from npusim.errors import InputError
@@ -102,9 +102,9 @@ class HashMap(ABC):
         stream: Stream | None = None,
     ) -> None:
         self.device = stream.device if isinstance(stream, Stream) else current_device()
-        if "SIMT" in self.device.chip.lacks:
+        if self.device.chip.simt is None:
             lack = f"a {type(self).__name__} needs SIMT, which the {self.device.chip.name} lacks"
-            raise InputError(f"{lack}; {how_to_get_simt()}")
+            raise InputError(f"{lack}; {HOW_TO_GET_SIMT}")
         self.key_dtype = _element_type("key_dtype", key_dtype)
         self.value_dtype = _element_type("value_dtype", value_dtype)
         self.empty_key, self.erased_key = self._sentinel_keys(empty_key, erased_key)

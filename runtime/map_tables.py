@@ -48,10 +48,13 @@ class Launcher(NamedTuple):
     cores: int
 
     def run(self, kernel: Any, count: int, *arguments: Any, **options: Any) -> None:
+        limits = self.stream.device.chip.simt
+        assert limits
+        threads = min(BLOCK_THREADS, limits.most_threads)
         for begin in range(0, count, SUBBATCH):
             end = min(begin + SUBBATCH, count)
-            blocks = min(self.cores, -(-(end - begin) // BLOCK_THREADS))
-            kernel[blocks, BLOCK_THREADS, self.stream](begin, end, *arguments, **options)
+            blocks = min(self.cores, -(-(end - begin) // threads))
+            kernel[blocks, threads, self.stream](begin, end, *arguments, **options)
 
 
 class DeviceTable:

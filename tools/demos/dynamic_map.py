@@ -5,6 +5,7 @@ import argparse
 import numpy as np
 
 from npusim import current_device
+from npusim.chips import SIMT_CHIP
 from npusim.runtime.dynamic_map import DynamicMap
 from npusim.tools.demos import size, verdict
 
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    current_device().prefer_chip("950")
+    current_device().prefer_chip(SIMT_CHIP)
     table = DynamicMap(options.capacity, options.dtype, options.dtype)
     # From a range so small that about one key in eight is a repeat. Repeats have the same value.
     keys = np.random.default_rng(0).integers(0, 4 * options.keys + 1, options.keys).astype(options.dtype)

@@ -21,9 +21,8 @@ from npusim.asc.simt.expressions import Compiler
 from npusim.asc.simt.grid import Grid, running_grid
 from npusim.asc.simt.memory import Pointer
 from npusim.asc.simt.statements import Body
-from npusim.asc.simt.timing import Simt
 from npusim.asc.simt.values import Value, data_of, is_number
-from npusim.chips import Chip, bundled_chips
+from npusim.chips import SIMT_CHIP, Chip
 from npusim.device import MOST_BLOCKS
 from npusim.errors import InputError
 from npusim.machine.frames import user_traceback
@@ -31,10 +30,7 @@ from npusim.machine.tasks import Outcome, host_site
 from npusim.report.faults import Collector, Fault, Label
 from npusim.report.source import Site
 
-
-def how_to_get_simt() -> str:
-    name = next(chip.name for chip in bundled_chips() if "SIMT" not in chip.lacks)
-    return f'choose the {name}: `with npusim.Device("{name}"):` or `npusim run --chip {name}`'
+HOW_TO_GET_SIMT = f'choose the {SIMT_CHIP}: `with npusim.Device("{SIMT_CHIP}"):` or `npusim run --chip {SIMT_CHIP}`'
 
 
 @functools.lru_cache(maxsize=4)
@@ -104,10 +100,11 @@ class ThreadKernel:
         binding = Binding(variables, stream)
         device = binding.device
         arguments.update({name: self._argument(name, value, binding) for name, value in variables.items()})
-        if "SIMT" in device.chip.lacks:
+        if device.chip.simt is None:
             binding.launch(self.name, site, functools.partial(_refuse, device.chip, site))
             return
-        for count, most, what in (blocks, MOST_BLOCKS, "blocks"), (threads, Simt().most_threads, "threads in a block"):
+        limits = (blocks, MOST_BLOCKS, "blocks"), (threads, device.chip.simt.most_threads, "threads in a block")
+        for count, most, what in limits:
             if not 1 <= count <= most:
                 raise InputError(f"a launch takes from 1 to {most} {what}, not {count}")
 
@@ -133,7 +130,7 @@ class ThreadKernel:
 
 def _refuse(chip: Chip, site: Site) -> Outcome:
     findings, label = Collector(), Label(site, "this launches a thread kernel")
-    fault = Fault("unsupported", "chip", f"the {chip.name} has no SIMT", [label], how_to_get_simt())
+    fault = Fault("unsupported", "chip", f"the {chip.name} has no SIMT", [label], HOW_TO_GET_SIMT)
     findings.add(None, lambda: fault, None)
     return Outcome(findings.report)
 

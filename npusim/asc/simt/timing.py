@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,16 +20,10 @@ from npusim.report.trace import Event, Operand
 from npusim.timing.timeline import launch_us
 
 
-class Simt(NamedTuple):
-    most_threads: int = 2048
-    warp_size: int = 32
-    schedulers: int = 4
-    instruction_cycles: int = 7
-
-
 class Meter:
     def __init__(self, chip: Chip, blocks: int, block_dim: int, trace_room: int | None) -> None:
-        self._chip, self._costs, self._blocks, self._block_dim = chip, Simt(), blocks, block_dim
+        assert chip.simt
+        self._chip, self._costs, self._blocks, self._block_dim = chip, chip.simt, blocks, block_dim
         self.cores = min(blocks, chip.vector_cores)
         self._warps_per_block = -(-block_dim // self._costs.warp_size)
         # Per warp: the instructions that it issued, and those of them that waited for GM.

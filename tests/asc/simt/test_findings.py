@@ -220,3 +220,15 @@ def test_the_trace_shows_each_blocks_accesses():
         (block, name, 128 * block, 128 * block + 128) for block in (0, 1) for name in ("Load", "Store")
     ]
     assert max(event.end for event in events) == device.report.launches[0].cycles
+
+
+def test_a_users_chip_can_have_simt_with_its_own_limits(tmp_path):
+    def kernel(data):
+        data[simt.global_idx()] = 1
+
+    path, data = tmp_path / "chip.toml", np.zeros(64, np.int32)
+    path.write_text('format = 1\nbase = "910b"\nhas = ["SIMT"]\n[simt]\nmost_threads = 32\n', encoding="utf-8")
+    assert launch(kernel, data, chip=str(path)).report.findings == []
+    assert data.all()
+    with pytest.raises(npusim.InputError, match="1 to 32 threads"):
+        launch(kernel, data, chip=str(path), grid=(1, 64))
