@@ -23,7 +23,7 @@ from npusim.runtime.arrays import DeviceArray, empty, to_device
 from npusim.runtime.map_tables import DeviceTable, Launcher
 from npusim.runtime.streams import Event, Stream, stream_on
 
-TYPES = "uint16", "uint32", "uint64", "int16", "int32", "int64", "float32"
+TYPES = "uint16", "uint32", "uint64", "int16", "int32", "int64", "float16", "float32"
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:
@@ -71,7 +71,7 @@ def _key_bits(keys: Array) -> Array:
 
 def _spare_values(dtype: np.dtype[Any]) -> Array:
     """The default sentinels: the two largest integers, or two NaNs that no arithmetic gives."""
-    top = np.iinfo(np.uint32 if dtype.kind == "f" else dtype)
+    top = np.iinfo(np.dtype(f"u{dtype.itemsize}") if dtype.kind == "f" else dtype)
     return np.array([top.max, top.max - 1], top.dtype).view(dtype)
 
 
