@@ -16,6 +16,7 @@ DEMOS = {
     "gelu": "the GELU activation, of any length",
     "transpose": "the transpose of a matrix of any shape",
     "top_k": "the largest values in each row of a matrix, and their indices",
+    "dynamic_map": "a hash map that grows, in SIMT kernels on the 950",
     "embedding": "a gather of rows from a table",
     "total_sum": "the sum of a whole array, joined across cores with SyncAll",
     "elementwise": "one formula over permuted, broadcast and strided operands, in one launch",
