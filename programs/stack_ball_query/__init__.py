@@ -39,23 +39,9 @@ def _check_counts(name: str, counts: Array, total: int, what: str) -> None:
         raise InputError(f"{name} adds up to {added}, but there are {total} {what}")
 
 
-def stack_ball_query(
-    xyz: Any,
-    center_xyz: Any,
-    xyz_batch_cnt: Any,
-    center_xyz_batch_cnt: Any,
-    max_radius: float,
-    sample_num: int,
-    *,
-    moves: ModuleType | None = None,
-) -> Array:
-    """Indices of shape [M, sample_num], counted within each centre's batch.
-
-    A row with too few hits is padded with its first, and a row with none is all -1. Hits are strictly inside.
-    xyz is [3, N] and center_xyz [M, 3], both float16 or both float32; the counts are [B], both int32 or both int64.
-    `moves` replaces the kernel's copies, for instance by the module `faulty`. On a chip without DataCopyPad, both that
-    and the default give way to their `unpadded` forms.
-    """
+def checked_inputs(
+    xyz: Any, center_xyz: Any, xyz_batch_cnt: Any, center_xyz_batch_cnt: Any, max_radius: float, sample_num: int
+) -> list[Array]:
     xyz = checked_array("xyz", xyz, FLOAT_TYPES, 2)
     center_xyz = checked_array("center_xyz, like xyz,", center_xyz, [xyz.dtype.name], 2)
     xyz_batch_cnt = checked_array("xyz_batch_cnt", xyz_batch_cnt, ("int32", "int64"), 1)
@@ -80,7 +66,30 @@ def stack_ball_query(
         raise InputError(f"max_radius must be positive, not {max_radius}")
     if max(centres, 1) * int(sample_num) > INT32_MAX:
         raise InputError(f"{centres} centres with {sample_num} samples each are more results than int32 can count")
+    return [xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt]
 
+
+def stack_ball_query(
+    xyz: Any,
+    center_xyz: Any,
+    xyz_batch_cnt: Any,
+    center_xyz_batch_cnt: Any,
+    max_radius: float,
+    sample_num: int,
+    *,
+    moves: ModuleType | None = None,
+) -> Array:
+    """Indices of shape [M, sample_num], counted within each centre's batch.
+
+    A row with too few hits is padded with its first, and a row with none is all -1. Hits are strictly inside.
+    xyz is [3, N] and center_xyz [M, 3], both float16 or both float32; the counts are [B], both int32 or both int64.
+    `moves` replaces the kernel's copies, for instance by the module `faulty`. On a chip without DataCopyPad, both that
+    and the default give way to their `unpadded` forms.
+    """
+    xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt = checked_inputs(
+        xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, max_radius, sample_num
+    )
+    batches, points, centres = len(xyz_batch_cnt), xyz.shape[1], len(center_xyz)
     idx = np.empty((centres, sample_num), np.int32)
     moves = moves or exact
     if "DataCopyPad" in current_device().chip.lacks:
