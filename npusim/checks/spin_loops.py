@@ -113,7 +113,7 @@ def spin_loop(site: Site) -> SpinLoop | None:
     chain = site.ancestors()
     function = next((node for node in chain if isinstance(node, ast.FunctionDef)), None)
     if function is None:
-        return None
+        return SpinLoop(is_endless=True, may_flush=True) if site.is_in_spin_loop else None
     own = _loop_of(chain[0], function, _SCALAR_READS)
     if own or not any(isinstance(node, ast.Return) and node.value for node in ast.walk(function)):
         return own

@@ -72,8 +72,8 @@ class Collector:
             pipe=fault.pipe,
             spans=[span for span, label in zip(spans, fault.labels, strict=True) if label.site is site],
             picture=list(fault.picture),
-            notes=list(fault.notes),
-            help=fault.help,
+            notes=[*map(site.respell, fault.notes), *site.callers()],
+            help=site.respell(fault.help),
             fix=fault.fix,
         )
         first = self._by_identity.setdefault(finding.identity(), finding)

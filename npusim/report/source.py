@@ -24,7 +24,6 @@ class Param(NamedTuple):
 
 
 RECEIVER = Param(-1, "tensor")
-_IGNORE = re.compile(r"#\s*npusim:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
 
 
 class _Module(NamedTuple):
@@ -50,6 +49,11 @@ class Site:
     """One place in the user's code."""
 
     __slots__ = ("_position", "code", "lasti")
+    _IGNORE = re.compile(r"#\s*npusim:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
+
+    def __new__(cls, frame: FrameType, lasti: int | None = None) -> Site:
+        """A frame that stands for a call in another language brings its own site."""
+        return frame.f_globals.get("__site__") or super().__new__(cls)
 
     def __init__(self, frame: FrameType, lasti: int | None = None) -> None:
         self.code: CodeType = frame.f_code
@@ -127,6 +131,19 @@ class Site:
         found = re.search(r"(\w+\.)(?:jit|data_copy|GlobalTensor)\b", "".join(linecache.getlines(self.file)))
         return found[1] if found else ""
 
+    def respell(self, text: str) -> str:
+        """Advice that is worded for the DSL, in the language of this site."""
+        return text
+
+    @property
+    def is_in_spin_loop(self) -> bool:
+        """For a site with no syntax tree to tell from: whether a loop repeats it until another core acts."""
+        return False
+
+    def callers(self) -> list[str]:
+        """Notes on the calls that lead here, where they are known."""
+        return []
+
     def locate(self, label: str = "", param: Param | None = None) -> Location:
         """The place of one argument, or of the whole call."""
         node = (param and self.argument(param)) or self.node
@@ -162,7 +179,7 @@ class Site:
     def ignores(self, kind: str) -> bool:
         """Whether a line of this call has the comment `# npusim: ignore[kind]`."""
         for line in range(self.line, (self.position[1] or self.line) + 1):
-            found = _IGNORE.search(self.text(line))
+            found = self._IGNORE.search(self.text(line))
             if found and kind in found[1].lower().replace(",", " ").split():
                 return True
         return False
