@@ -19,12 +19,15 @@ __all__ = [
     "Report",
     "SweepFailed",
     "current_device",
+    "load",
     "sweep",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Loaded on first use: pytest imports this package, for its plugin, in every run."""
+    if name == "load":
+        return importlib.import_module(f"{__name__}.cxx.kernel").load
     if name in __all__:
         for module in "errors", "report.findings", "device", "tools.sweeps":
             if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):

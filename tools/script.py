@@ -19,10 +19,21 @@ INTERRUPTED = 130
 _TOOLS = os.path.dirname(__file__) + os.sep
 
 
+def is_cxx(target: str) -> bool:
+    return target.lower().endswith((".asc", ".cce", ".cpp", ".cc", ".cxx", ".h", ".hpp"))
+
+
+def load_cxx(sources: list[str], arguments: list[str], defines: list[str], include: list[str]) -> Callable[[], int]:
+    """Build an Ascend C program, and give the function that runs it."""
+    from npusim.cxx.build import Options
+    from npusim.cxx.program import load_program
+
+    macros = {name: value if equals else "1" for name, equals, value in (each.partition("=") for each in defines)}
+    return load_program([*map(Path, sources)], arguments, Options(macros, include))
+
+
 def load_script(path: Path, arguments: list[str]) -> Callable[[], int]:
     """Check that the script can run, and give the function that runs it."""
-    if path.suffix.lower() in (".asc", ".cpp", ".cc", ".h", ".hpp"):
-        raise InputError(f"{path} is C++; Ascend C source is not modelled, only kernels in the Python DSL")
     try:
         with path.open("rb") as file:
             source = file.read(MOST_SCRIPT_BYTES + 1)

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from npusim import InputError, current_device
 from npusim.dtypes import Array
-from npusim.programs.stack_ball_query import faulty, reference, stack_ball_query
+from npusim.programs.stack_ball_query import checked_inputs, faulty, reference, stack_ball_query, tiling
 from npusim.tools.demos import check_size, size, verdict
 from npusim.tools.files import check_writable, load_array, save_array
 
@@ -31,6 +33,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sample-num", type=size, metavar="S", help=f"indices per centre (default: {SCENE[3]})")
     parser.add_argument("--output", type=Path, metavar="FILE", help="save the indices as .npy")
     parser.add_argument("--faulty", action="store_true", help="run a variant with faulty copies, on a tiny scene")
+    parser.add_argument("--source", type=Path, metavar="FILE", help="run the operator's own Ascend C header instead")
+
+
+def from_source(source: Path, *inputs: Any) -> Array:
+    """`stack_ball_query`, computed by the header that defines KernelStackBallQuery."""
+    from npusim.cxx.build import read_source
+    from npusim.cxx.kernel import load
+
+    xyz, center_xyz, *counts = checked_inputs(*inputs)
+    (radius, sample_num), centres = inputs[4:], len(center_xyz)
+    if not re.search(r"template\s*<[^<>]*,[^<>]*>\s*class\s+KernelStackBallQuery", read_source(source)):
+        counts = [each.astype(np.int32) for each in counts]
+    idx = np.empty((centres, sample_num), np.int32)
+    blocks, per_block = tiling(centres, sample_num)
+    fields = {
+        "batchSize": len(counts[0]),
+        "totalLengthCenterXyz": centres,
+        "totalLengthXyz": xyz.shape[1],
+        "totalIdxLength": idx.size,
+        "coreNum": blocks,
+        "centerXyzPerCore": per_block,
+        "tailCenterXyzPerCore": centres % per_block,
+        "maxRadius": radius,
+        "sampleNum": sample_num,
+    }
+    here = Path(__file__).parent
+    files = [here / "stack_ball_query_tiling.h", source, here / "stack_ball_query_entry.h"]
+    kernel = load(files, "stack_ball_query", template=[xyz.dtype, counts[0].dtype])
+    kernel[max(blocks, 1)](xyz, center_xyz, *counts, idx, fields)
+    return idx
 
 
 def lidar_scene(points: int, centres: int, batches: int, dtype: str, seed: int) -> list[Array]:
@@ -84,7 +116,12 @@ def run(options: argparse.Namespace) -> int:
     check_size(arrays[1].size // 3 * sample_num, "the result")
     xyz, center_xyz, point_counts, centre_counts = arrays
     inputs = xyz, center_xyz, point_counts, centre_counts, options.radius, sample_num
-    idx = stack_ball_query(*inputs, moves=faulty if options.faulty else None)
+    if options.source and options.faulty:
+        raise InputError("--faulty is a variant of the bundled kernel, so it does not go with --source")
+    if options.source:
+        idx = from_source(options.source, *inputs)
+    else:
+        idx = stack_ball_query(*inputs, moves=faulty if options.faulty else None)
     if options.output:
         save_array(options.output, idx)
     print(f"points: {xyz.shape[1]:,} {xyz.dtype.name}, centres: {len(idx):,}, batches: {len(point_counts)}")
