@@ -12,7 +12,7 @@ from pathlib import Path
 
 from npusim.errors import InputError
 from npusim.tools.demos import DEMOS, load_demo
-from npusim.tools.script import INTERRUPTED, load_script, run_guarded
+from npusim.tools.script import INTERRUPTED, is_cxx, load_cxx, load_script, run_guarded
 from npusim.tools.session import add_options, run_session
 
 
@@ -38,7 +38,11 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     run.set_defaults(command=_run)
-    run.add_argument("target", help="a Python script, or a name from `npusim list`")
+    run.add_argument("target", help="a Python script, an Ascend C program, or a name from `npusim list`")
+    run.add_argument("sources", nargs="*", metavar="SOURCE", help="further source files of an Ascend C program")
+    add = run.add_argument_group("Ascend C").add_argument
+    add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
+    add("-I", dest="include", action="append", default=[], metavar="FOLDER", help="look for headers there too")
     add_options(run)
 
     commands.add_parser("list", help="list the bundled programs").set_defaults(command=_list)
@@ -99,7 +103,12 @@ def _demo_name(target: str) -> str | None:
     return name if name in DEMOS and not os.path.isfile(target) else None
 
 
-def _load_target(target: str, arguments: list[str]) -> Callable[[], int]:
+def _load_target(options: argparse.Namespace) -> Callable[[], int]:
+    target, arguments = options.target, options.arguments
+    if is_cxx(target):
+        return load_cxx([target, *options.sources], arguments, options.defines, options.include)
+    if options.defines or options.include:
+        raise InputError(f"-D and -I are for Ascend C, and {target} is not")
     if name := _demo_name(target):
         return load_demo(name, arguments)
     if not os.path.exists(target):
@@ -110,10 +119,10 @@ def _load_target(target: str, arguments: list[str]) -> Callable[[], int]:
 
 def _run(options: argparse.Namespace) -> int:
     def work() -> int:
-        target = _load_target(options.target, options.arguments)
-        return run_guarded(target, is_bundled=bool(_demo_name(options.target)))
+        target = _load_target(options)
+        return run_guarded(target, is_bundled=bool(_demo_name(options.target)) or is_cxx(options.target))
 
-    return run_session(options, [Path(options.target)], work)
+    return run_session(options, [*map(Path, [options.target, *options.sources])], work)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -121,6 +130,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     split = arguments.index("--") if "--" in arguments else len(arguments)
     parser = _parser()
     options, unknown = parser.parse_known_args(arguments[:split])
+    if options.command is _run and is_cxx(options.target):  # Sources may stand on either side of the options.
+        options.sources += filter(is_cxx, unknown)
+        unknown = [argument for argument in unknown if not is_cxx(argument)]
+    elif options.command is _run:
+        unknown, options.sources = options.sources + unknown, []
     if unknown and not (options.command is _run and _demo_name(options.target)):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}; a script's own arguments go after `--`")
     options.arguments = unknown + arguments[split + 1 :]
