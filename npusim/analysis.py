@@ -10,12 +10,14 @@ from npusim.checks.global_memory import check_global_memory
 from npusim.checks.ordering import Ordering
 from npusim.checks.races import UbHazards
 from npusim.checks.undefined import check_outputs
+from npusim.checks.uses import launch_uses
 from npusim.dtypes import Array
 from npusim.errors import InputError
 from npusim.machine.core import CHUNK_ROWS
 from npusim.machine.gm import GUARD
 from npusim.machine.launch import Launch
 from npusim.machine.log import S, V
+from npusim.machine.tasks import Use
 from npusim.report.faults import Collector
 from npusim.report.findings import LaunchSummary
 from npusim.timing.recorder import Recorder
@@ -37,6 +39,8 @@ class Analysis:
         self._hazards = UbHazards(self._table)
         self._shared: list[Array] = []
         self._next_row = 1
+        # Once finished: what the launch did to memory that outlives it.
+        self.uses: list[Use] = []
 
     def feed(self, rows: Array) -> None:
         if not len(rows):
@@ -61,6 +65,7 @@ class Analysis:
             shared, self._shared = np.concatenate(self._shared), []
             check_global_memory(launch, shared, self._ordering.used_flags)
             check_outputs(launch)
+            self.uses = list(launch_uses(launch, shared))
 
     def finish(self, kernel: str) -> LaunchSummary:
         launch, timeline, chip = self._launch, self._timeline, self._launch.cache.chip

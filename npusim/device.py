@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any, ClassVar, Literal, Self
 
 from npusim.analysis import Analysis
@@ -18,8 +17,7 @@ from npusim.errors import InputError, KernelFault
 from npusim.machine.decoded import DecodeCache
 from npusim.machine.gm import Allocation
 from npusim.machine.launch import Launch
-from npusim.machine.streams import Task
-from npusim.machine.tasks import Outcome, host_site
+from npusim.machine.tasks import Outcome
 from npusim.report.findings import Report
 from npusim.report.source import Site
 from npusim.report.trace import LaunchTrace, Placement
@@ -119,37 +117,11 @@ class Device:
         if not self._is_chip_chosen and name != self.chip.name:
             self.chip, self._cache = load_chip(name), None
 
-    def launch(
-        self,
-        kernel: str,
-        caller: FrameType,
-        blocks: int,
-        body: Callable[[], None],
-        memory: list[Allocation],
-        auto_sync: bool,
-    ) -> Report:
-        """Run a kernel on host arrays, and give its own report."""
-        site, outcomes = host_site(caller), []
-
-        def run() -> Outcome:
-            outcomes.append(self.run_blocks(kernel, site, blocks, body, memory, auto_sync))
-            return outcomes[0]
-
-        with suppress(KernelFault):
-            self.dispatcher.perform(self.dispatcher.default, Task(kernel, site, run, memory))
-        return outcomes[0].report
-
-    def raise_errors(self, report: Report) -> None:
-        __tracebackhide__ = True
-        if self.raises and report.errors:
-            raise KernelFault(report)
-
     def run_blocks(
         self, kernel: str, site: Site, blocks: int, body: Callable[[], None], memory: list[Allocation], auto_sync: bool
     ) -> Outcome:
         """The task of a vector kernel: run `body` once per block."""
-        if not 1 <= blocks <= MOST_BLOCKS:
-            raise InputError(f"a launch takes from 1 to {MOST_BLOCKS} blocks, not {blocks}")
+        check_blocks(blocks)
         # A launch that is cut short at an arbitrary point may leave the cache half updated, so it is put back last.
         cache, self._cache = self._cache or DecodeCache(self.chip), None
         self.dispatcher.heap.use_cache(cache)
@@ -174,7 +146,7 @@ class Device:
             self.on_progress(kernel, blocks, blocks)
         summary = analysis.finish(kernel)
         outcome.report.launches.append(summary)
-        outcome.time_us = summary.time_us
+        outcome.time_us, outcome.uses = summary.time_us, analysis.uses
         if recorder:
             recorder.findings = outcome.report.findings
             outcome.events, outcome.traced, outcome.dropped = recorder.events, recorder.kept, recorder.dropped
@@ -205,6 +177,11 @@ class Device:
             if device._trace_room is not None:
                 device._trace_room = max(device._trace_room - outcome.traced, 0)
                 device.traces.append(trace)
+
+
+def check_blocks(blocks: int) -> None:
+    if not 1 <= blocks <= MOST_BLOCKS:
+        raise InputError(f"a launch takes from 1 to {MOST_BLOCKS} blocks, not {blocks}")
 
 
 @atexit.register

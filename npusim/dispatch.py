@@ -15,11 +15,11 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from npusim.checks.history import History
 from npusim.checks.streams import check_signal, check_uses, deadlock, wait_chain
-from npusim.chips import Chip
+from npusim.chips import Chip, Runtime
 from npusim.errors import KernelFault
 from npusim.machine.codes import AclError, Code, StreamFault
 from npusim.machine.core import NO_CORE, running
-from npusim.machine.memory import Heap, Limits, Memory, Quota
+from npusim.machine.memory import Heap, Memory, Quota
 from npusim.machine.occupancy import Occupancy
 from npusim.machine.streams import DEFAULT_SLOT, HOST_SLOT, Clock, Queue, Scheduler, Task, joined
 from npusim.machine.tasks import Outcome
@@ -81,8 +81,8 @@ class Dispatcher:
         self._failed: Task | None = None
 
     @property
-    def limits(self) -> Limits:
-        return Limits()
+    def limits(self) -> Runtime:
+        return self._owner.chip.runtime
 
     def open_queue(self, site: Site) -> Queue:
         """It takes over the slot of a closed one that the host has waited for, which keeps the clocks small."""

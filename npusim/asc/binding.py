@@ -22,18 +22,18 @@ A launch with device arrays only is asynchronous. With any host array, or no arr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from npusim import dtypes
-from npusim.asc.arguments import HostMemory, host_array
+from npusim.asc.arguments import HostMemory, element_type, host_array
 from npusim.asc.tensors import GlobalAddress
 from npusim.device import Device, current_device, entered_device
 from npusim.errors import InputError
 from npusim.machine.codes import AclError, Code
 from npusim.machine.gm import FIRST_ADDRESS, Allocation
+from npusim.machine.log import ARG_MASK
 from npusim.machine.memory import Region
 from npusim.machine.streams import Queue, Task
 from npusim.machine.tasks import Outcome
@@ -45,6 +45,7 @@ class ArrayHandle:
 
     device: Device
     region: Region
+    shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
 
@@ -60,7 +61,8 @@ def check_device(device: Device, handle: ArrayHandle | StreamHandle, what: str) 
 
 
 class Binding:
-    def __init__(self, arguments: Mapping[str, Any], stream: Any = None) -> None:
+    def __init__(self, arguments: Mapping[str, Any], stream: Any = None, unseen: Collection[str] = ()) -> None:
+        """`unseen` names host arrays that were made for this launch, for which the host need not wait."""
         lasting = {name: value for name, value in arguments.items() if isinstance(value, ArrayHandle)}
         arrays = {name: array for name, value in arguments.items() if (array := host_array(value)) is not None}
         handles: dict[str, ArrayHandle | StreamHandle] = {f"`{name}`": array for name, array in lasting.items()}
@@ -72,16 +74,18 @@ class Binding:
         for what, handle in handles.items():
             check_device(self.device, handle, what)
         self._queue = stream.queue if isinstance(stream, StreamHandle) else self.device.dispatcher.default
-        self._is_synchronous = bool(arrays) or not handles
+        self._is_synchronous = not handles or any(name not in unseen for name in arrays)
         self._host = HostMemory(arrays)
         self.allocations, self.pointers = self._host.allocations, self._host.pointers
         for name, value in lasting.items():
             self._add(name, value)
+        if self.allocations and self.allocations[-1].next_address > ARG_MASK:
+            raise InputError("the arrays of one launch must be under 900 GiB in all")
 
     def _add(self, name: str, array: ArrayHandle) -> None:
         if array.region.memory.is_host:
             raise TypeError(f"`{name}` is pinned host memory; copy it to a device array for the kernel")
-        dtype = dtypes.bool_ if array.dtype == bool else dtypes.DataType(array.dtype.name)
+        dtype = element_type(name, array.dtype)
         base = self.allocations[-1].next_address if self.allocations else FIRST_ADDRESS
         self.allocations.append(Allocation.of_region(name, base, array.region, dtype))
         self.pointers[name] = GlobalAddress(self.allocations[-1], dtype)

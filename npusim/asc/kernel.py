@@ -11,15 +11,16 @@ from operator import index
 from types import FunctionType, GenericAlias, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from npusim.asc.arguments import move_to_device, private_copy
 from npusim.asc.chip_names import check_names
 from npusim.asc.insert_sync import OrderedCore, uses_automatic_tensors
 from npusim.asc.options import OPTIONS, check_options, needs_cube
+from npusim.asc.parameters import move_to_device, private_copy
 from npusim.asc.scalars import runtime_range, runtime_value
-from npusim.device import current_device
+from npusim.device import check_blocks
 from npusim.errors import NotModelledError
 from npusim.machine.core import NO_CORE, running
 from npusim.machine.frames import user_traceback
+from npusim.machine.tasks import host_site
 
 _NUMBERS = frozenset({int, float, bool})
 
@@ -95,11 +96,12 @@ class Kernel:
             raise TypeError(
                 f"launch with `{self.name}[blocks](...)` or `{self.name}[blocks, stream](...)`, not {where!r}"
             )
-        return functools.partial(self._launch, index(blocks))
+        return functools.partial(self._launch, index(blocks), stream[0] if stream else None)
 
-    def _launch(self, blocks: int, /, *args: Any, **kwargs: Any) -> None:
+    def _launch(self, blocks: int, stream: Any, /, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         options = self.options | {name: kwargs.pop(name) for name in OPTIONS & kwargs.keys()}
+        check_blocks(blocks)
         if needs_cube(options):
             raise NotModelledError(f"{self.name} asks for cube cores, and the cube unit is not modelled")
         try:
@@ -108,8 +110,8 @@ class Kernel:
             raise TypeError(f"{self.name}: {error}") from None
         given = set(bound.arguments)
         bound.apply_defaults()
-        memory = move_to_device(self.name, bound.arguments, self._constants)
-        args, kwargs, device = bound.args, bound.kwargs, current_device()
+        binding = move_to_device(self.name, bound.arguments, self._constants, stream or options.get("stream"))
+        args, kwargs, device, site = bound.args, bound.kwargs, binding.device, host_site(sys._getframe(1))
         if device.chip.file:
             check_names(device.chip)
         for inspector in device.inspectors:
@@ -124,12 +126,11 @@ class Kernel:
             self._function(*map(private_copy, args), **{name: private_copy(value) for name, value in kwargs.items()})
 
         auto_sync = options.get("auto_sync") is not False
+        run = functools.partial(device.run_blocks, self.name, site, blocks, body, binding.allocations, auto_sync)
         try:
-            report = device.launch(self.name, sys._getframe(1), blocks, body, memory.allocations, auto_sync)
+            binding.launch(self.name, site, run)
         except Exception as error:
             raise error.with_traceback(user_traceback(error.__traceback__) or error.__traceback__) from error.__cause__
-        memory.copy_back()
-        device.raise_errors(report)
 
     @functools.cached_property
     def _has_automatic_tensors(self) -> bool:

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from npusim.checks import scalar_cache, stale_signals
+from npusim.checks.aliases import merge_aliases
 from npusim.checks.cross_core import find_signals, remote_clocks
 from npusim.checks.races import Side, core_race, elements, pipe_race
 from npusim.checks.sweep import NEVER, Accesses, find_conflicts
@@ -22,6 +23,7 @@ Describe = Callable[[Side, Side, Allocation], Fault]
 
 def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> None:
     ops = launch.cache.table.ops.array
+    shared, allocations = merge_aliases(launch, shared)
     uses, addresses = ops[shared["op"], log.GM_USE], shared["argument"]
     if not (uses > log.READS).any():
         return
@@ -40,7 +42,7 @@ def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> Non
             return pipe_race(earlier, later, used_flags, [])
         return core_race(earlier, later, allocation.name)
 
-    for allocation in launch.allocations:
+    for allocation in allocations:
         lo, hi = allocation.address, allocation.address + allocation.size
         inside = is_data & (addresses >= lo - GUARD // 2) & (addresses < hi + GUARD // 2)
         if not (uses[inside] > log.READS).any():

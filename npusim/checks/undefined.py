@@ -18,7 +18,8 @@ from npusim.machine.decoded import UNKNOWN_ORIGIN, DecodeCache, Origin
 from npusim.machine.gm import Allocation
 from npusim.machine.lanes import Footprint, Lanes
 from npusim.machine.log import Access, Op
-from npusim.machine.ub import ZEROS
+from npusim.machine.memory import SCAN_BYTES
+from npusim.machine.ub import NO_SLOT, ZEROS, Buffer
 from npusim.report.faults import Fault, Label, plural
 
 if TYPE_CHECKING:
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 # From the marks of each source to those of the destination, or a tuple of them if there are several.
 Flow = Callable[..., Any]
 BITS, DEFINED = np.uint16(0xFF), np.uint16(0)
-SCAN_BYTES = 1 << 22
 
 
 def whole_lanes(marks: Array) -> Array:
@@ -63,6 +63,18 @@ def load_marks(cache: DecodeCache, op: Op, access: Access, lanes: Lanes) -> Arra
         code = cache.origin_code(Origin(op, access.param, place.buffer, first, last))
         origins = np.where(fresh, np.uint8(code), origins)
     marks: Array = (origins.astype(np.uint16) << 8 | bits) * (bits != 0)
+    return marks
+
+
+def fresh_marks(cache: DecodeCache, op: Op, allocation: Allocation, start: int, offsets: Array) -> Array:
+    """The marks of bytes that `op` reads from `start` on. Those never written get it as their origin."""
+    assert op.gm and allocation.fresh
+    fresh = allocation.fresh.at(allocation.offset + offsets)
+    code = 0
+    if fresh.any():
+        first, last = ((int(offset) - start) // allocation.dtype.size for offset in offsets[fresh][[0, -1]])
+        code = cache.origin_code(Origin(op, op.gm.param, Buffer(0, 0, op.site, NO_SLOT, None), first, last))
+    marks: Array = fresh * np.uint16(code << 8 | 0xFF)
     return marks
 
 
@@ -143,31 +155,29 @@ def undefined_use(cache: DecodeCache, op: Op, sink: Label, message: str, mark: i
     """Undefined bits have reached `sink`, and `mark` says where they came from."""
     code, labels = mark >> 8 & 0xFF, [sink]
     advice = "write these elements first, or leave them out with an exact count or mask"
+    note = (
+        "UB is never cleared: a new buffer, a tensor from AllocTensor, and the bytes with which DataCopyPad "
+        "completes a block when no padding value applies all hold leftovers"
+    )
     if 0 < code < UNKNOWN_ORIGIN:
         origin = cache.origins[code - 1]
         text = f"{elements(origin.first, origin.last)} of this operand held no defined value"
         labels.append(Label(origin.op.site, text if origin.op.site is op.site else f"origin: {text}", origin.param))
-        labels.append(Label(origin.buffer.site, f"`{origin.buffer.name}` is set aside here"))
-        advice = f"fill those elements (with Duplicate, say) before line {origin.op.site.line}, "
-        advice += "or leave them out with an exact count or mask"
-    return Fault(
-        "uninitialized-read",
-        f"origin {labels[1].site.line if len(labels) > 1 else '?'}",
-        message,
-        labels,
-        advice,
-        [
-            "UB is never cleared: a new buffer, a tensor from AllocTensor, and the bytes with which DataCopyPad "
-            "completes a block when no padding value applies all hold leftovers"
-        ],
-        pipe=op.pipe_name,
-    )
+        if origin.op.gm and origin.param == origin.op.gm.param:
+            advice = "write that device memory first (with `memset`, say), or leave those elements out"
+            note = "new device memory is not cleared, and such bytes stay undefined through copies and atomic updates"
+        else:
+            labels.append(Label(origin.buffer.site, f"`{origin.buffer.name}` is set aside here"))
+            advice = f"fill those elements (with Duplicate, say) before line {origin.op.site.line}, "
+            advice += "or leave them out with an exact count or mask"
+    rule = f"origin {labels[1].site.line if len(labels) > 1 else '?'}"
+    return Fault("uninitialized-read", rule, message, labels, advice, [note], pipe=op.pipe_name)
 
 
 def check_outputs(launch: Launch) -> None:
     """Report undefined bytes that the host is about to get, at the instructions that stored them."""
     for allocation in launch.allocations:
-        if allocation.marks is None:
+        if allocation.marks is None or allocation.region:
             continue
         found: dict[int, list[int]] = {}
         for start in range(0, allocation.size, SCAN_BYTES):

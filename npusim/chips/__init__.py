@@ -93,6 +93,19 @@ class Simt:
     instruction_cycles: int
 
 
+@attrs.frozen
+class Runtime:
+    memory_size: int
+    allocation_alignment: int
+    allocation_padding: int
+    streams: int
+    events: int
+    notifies: int
+    queue_depth: int
+    host_link_gb_per_s: float
+    copy_us: float
+
+
 @attrs.frozen(eq=False)
 class Chip:
     name: str
@@ -106,6 +119,7 @@ class Chip:
     cache_line: int
     saturates: bool
     timing: Timing
+    runtime: Runtime
     # None if it lacks SIMT.
     simt: Simt | None = None
     # Whether the timing constants come from measurements of this chip.
@@ -116,7 +130,7 @@ class Chip:
     # An instruction's declaration lists its types on the 910b; these two give a chip's differences from that.
     extra_types: dict[str, list[str]] = attrs.Factory(dict)
     missing_types: dict[str, list[str]] = attrs.Factory(dict)
-    variants: dict[str, dict[str, int]] = attrs.Factory(dict)
+    variants: dict[str, Table] = attrs.Factory(dict)
     # The user's file, for a chip that is not bundled.
     file: Path | None = None
 
@@ -148,6 +162,7 @@ def build_chip(table: Table, base: Chip | None) -> Chip:
     costs = {name: VectorCost(**row) for name, row in keys["timing"]["vector"].items()}
     keys["timing"] = Timing(**keys["timing"] | {"vector": costs, "banks": Banks(**keys["timing"]["banks"])})
     keys["simt"] = None if "SIMT" in keys["lacks"] else _build_simt(keys.get("simt") or {})
+    keys["runtime"] = Runtime(**keys["runtime"])
     return Chip(**keys)
 
 
@@ -169,7 +184,8 @@ def bundled_chip(name: str) -> Chip:
     for chip in bundled_chips():
         for variant, changes in chip.variants.items():
             if variant.lower() == wanted:
-                return attrs.evolve(chip, name=variant, **changes)  # type: ignore[arg-type]
+                keys: Table = changes | {"runtime": attrs.evolve(chip.runtime, **changes.get("runtime", {}))}
+                return attrs.evolve(chip, name=variant, **keys)
     choices = f"{', '.join(files)}, or a vendor's name such as Ascend910B3"
     raise InputError(f"there is no chip {name!r}; choose {choices} (`npusim chips` lists them)")
 

@@ -111,6 +111,12 @@ SIMT = Section(
     {"most_threads": Number(1, 2048), "instruction_cycles": CYCLES}
     | dict.fromkeys(["warp_size", "schedulers"], Number(1, 1024)),
 )
+RUNTIME = Section(
+    {},
+    dict.fromkeys(["streams", "events", "notifies", "queue_depth"], Number(1, 1_000_000))
+    | {"allocation_alignment": Number(BLOCK, 1 << 21, BLOCK), "allocation_padding": Number(0, 1 << 21)}
+    | {"memory_size": Number(1024, 1 << 48), "host_link_gb_per_s": RATE, "copy_us": Number(0.0, 100_000)},
+)
 FILE = Section(
     {
         "arch": Number(1, 99_999),
@@ -129,7 +135,8 @@ FILE = Section(
         **dict.fromkeys(["lacks", "has"], NAMES),
         **dict.fromkeys(["extra_types", "missing_types"], Section({}, {}, NAMES)),
         "simt": SIMT,
-        "variants": Section({}, {}, Section({}, SIZES)),
+        "variants": Section({}, {}, Section({}, SIZES | {"runtime": RUNTIME})),
+        "runtime": RUNTIME,
     },
 )
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from npusim.checks import bounds, polls
-from npusim.checks.undefined import load_marks, undefined_use
+from npusim.checks.undefined import fresh_marks, load_marks, undefined_use
 from npusim.dtypes import Array
 from npusim.isa.decoder import chips_with
 from npusim.isa.enums import CacheLine, DcciDst
@@ -156,6 +156,9 @@ def read_global(pointer: GlobalPointer, at: int, frame: FrameType, name: str = "
         return converter(dtype)(0).item()
     if allocation.marks is not None and (mark := int(allocation.marks[start : start + dtype.size].max())):
         _report_undefined(core, op, at, mark & 0xFFFF)
+    elif allocation.fresh and allocation.has_fresh(start, start + dtype.size):
+        marks = fresh_marks(core.cache, op, allocation, start, np.arange(start, start + dtype.size))
+        _report_undefined(core, op, at, int(marks.max()))
     return np.frombuffer(allocation.view, dtype.numpy, 1, start).item()
 
 

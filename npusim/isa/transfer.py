@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npusim.checks import bounds, polls
-from npusim.checks.undefined import load_marks, store_marks
+from npusim.checks.undefined import fresh_marks, load_marks, store_marks
 from npusim.dtypes import Array
 from npusim.isa import numbers
 from npusim.isa.decoder import Decoder
@@ -38,7 +38,10 @@ class Bursts(NamedTuple):
 
 
 def check_global(core: Core, op: log.Op, pointer: GlobalPointer, start: int, count: bounds.Count | None = None) -> bool:
-    """Report what is wrong with an op's GM side, let a poll wait, and say whether it is all inside the allocation."""
+    """Report what is wrong with an op's GM side, let a poll wait, and say whether it is all inside the allocation.
+
+    What a plain store is about to write stops being fresh here. An atomic update of fresh bytes leaves them so.
+    """
     assert op.gm
     window, end = pointer.window, start + op.gm.span
     is_inside = start >= 0 and end <= window.allocation.size
@@ -46,6 +49,8 @@ def check_global(core: Core, op: log.Op, pointer: GlobalPointer, start: int, cou
         core.report((op.site, is_inside, start < 0), partial(bounds.gm_overrun, op, window, start, count))
     if is_inside and op.gm.polls:
         polls.poll(core, op, window.allocation, start)
+    if window.allocation.fresh and op.gm.use == log.WRITES:
+        window.allocation.define_bursts(start, op.gm)
     return is_inside
 
 
@@ -130,7 +135,8 @@ class Load(_Transfer):
     def issue(self, core: Core, operand: GlobalPointer) -> None:
         window, start = operand.window, operand.offset + self.shift
         allocation, end = window.allocation, start + self.span
-        if start >= 0 and end <= window.end and self.is_plain and allocation.marks is None:
+        is_defined = allocation.marks is None and (allocation.fresh is None or not allocation.has_fresh(start, end))
+        if start >= 0 and end <= window.end and self.is_plain and is_defined:
             if self.is_contiguous:
                 self.ub[:] = allocation.view[start:end]
                 self.shadow[:] = self.zeros
@@ -154,10 +160,21 @@ class Load(_Transfer):
             self.pad()
         if self.silence:
             self.silence()
-        elif allocation.marks is None:
+        elif allocation.marks is None and allocation.fresh is None:
             self.lanes.store(self.cache.ub.undefined, 0)
         else:
-            store_marks(self.cache, self.lanes, self.gather(allocation.marks, start).astype(np.uint16)[..., None])
+            store_marks(self.cache, self.lanes, self._marks(allocation, start)[..., None])
+
+    def _marks(self, allocation: Allocation, start: int) -> Array:
+        marks = np.zeros(self.lanes.shape, np.uint16)
+        if allocation.marks is not None:
+            marks = self.gather(allocation.marks, start).astype(np.uint16)
+        if allocation.fresh:
+            index, inside = self._index(allocation.bytes, start)
+            marks[inside] = np.maximum(
+                marks[inside], fresh_marks(self.cache, self.op, allocation, start, index[inside])
+            )
+        return marks
 
 
 class Store(_Transfer):
@@ -186,6 +203,8 @@ class Store(_Transfer):
                 allocation.view[start:end] = self.ub
             else:
                 self.strided(allocation.bytes, start)[:] = self.ub
+            if allocation.fresh is not None and self.op.gm:
+                allocation.define_bursts(start, self.op.gm)
             core.sink.append(self.row + (allocation.address + start))
         else:
             check_global(core, self.op, operand, start, self.count)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npusim.chips import Runtime
 from npusim.dtypes import Array
 from npusim.machine.codes import AclError, Code
 from npusim.machine.decoded import UNKNOWN_ORIGIN, DecodeCache
@@ -126,7 +127,7 @@ class Heap:
         self.marked: weakref.WeakSet[Memory] = weakref.WeakSet()
         self._next_address = FIRST_DEVICE_ADDRESS
 
-    def allocate(self, size: int, site: Site, limits: Limits, is_host: bool) -> Memory:
+    def allocate(self, size: int, site: Site, limits: Runtime, is_host: bool) -> Memory:
         if size <= 0:
             raise AclError(Code.INVALID_PARAM, "an allocation needs at least one byte")
         memory = Memory(self, self._next_address, size, site, is_host)
@@ -148,15 +149,3 @@ class Heap:
             for memory in self.marked:
                 for piece in memory.marked_pieces(0, memory.size):
                     piece[piece != 0] |= UNKNOWN_ORIGIN << 8
-
-
-class Limits(NamedTuple):
-    memory_size: int = 1 << 36
-    allocation_alignment: int = 64
-    allocation_padding: int = 32
-    streams: int = 1984
-    events: int = 65536
-    notifies: int = 8192
-    queue_depth: int = 2048
-    host_link_gb_per_s: float = 25
-    copy_us: float = 2.0

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from enum import Enum
 from typing import Any
 
 from npusim import device
+from npusim.asc.binding import StreamHandle
 from npusim.asc.runtime import config
 from npusim.asc.unmodelled import placeholders
 from npusim.errors import InputError, NotModelledError
+from npusim.machine.tasks import host_site
 
 
 class DeviceModuleType(Enum):
@@ -69,7 +72,7 @@ def set_device(device_id: int | None) -> None:
 
 
 def reset_device(device_id: int | None = None) -> None:
-    """Nothing stays on the device between launches."""
+    """Nothing of pyasc's stays on the device between launches."""
     config.check_device_id(device_id)
 
 
@@ -89,10 +92,18 @@ def current_stream(device_id: int | None = None) -> None:
 
 
 def synchronize(stream_handle: Any = None, timeout: int = 0) -> None:
-    """Every launch has finished already."""
+    """Wait for a Stream of npusim.runtime, or else for the default stream."""
+    if isinstance(stream_handle, StreamHandle):
+        dispatcher, queue = stream_handle.device.dispatcher, stream_handle.queue
+    else:
+        dispatcher = device.current_device().dispatcher
+        queue = dispatcher.default
+    dispatcher.wait([queue.last], host_site(sys._getframe()))
 
 
-synchronize_device = synchronize
+def synchronize_device() -> None:
+    device.current_device().dispatcher.wait_for_all(host_site(sys._getframe()))
+
 
 _DRIVER_CALLS = """
     create_stream destroy_stream malloc free free_mem memcpy copy_data_to_device copy_data_from_device launch_kernel
