@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import npusim
-from npusim.runtime import elementwise, to_device
+from npusim.runtime import DeviceArray, Event, Stream, elementwise, empty, to_device
 from npusim.runtime.acltensor import (
     Operand,
     Operation,
@@ -25,7 +25,7 @@ from npusim.runtime.acltensor import (
     run_tiled,
     solution,
 )
-from support import SHARED, needs_shared
+from support import ROOT, SHARED, command, kinds, needs_shared
 
 X = np.arange(6, dtype=np.float32)
 INTEGERS = X.astype(np.int32)
@@ -215,9 +215,57 @@ def test_a_solution_gets_the_memory_under_a_view_and_not_a_copy():
     assert (tensor.strides, tensor.origin) == ((4, -10), 30)
 
 
+def test_device_arrays_stay_on_the_device():
+    a = np.arange(130 * 70, dtype=np.float32).reshape(130, 70)
+    on_device = to_device(a)
+    first = add(on_device, to_device(a[0]), equation="ij,j->ji")
+    second = add(first, a, equation="ji,ij->ij", ops="sub")
+    assert isinstance(first, DeviceArray) and isinstance(second, DeviceArray)
+    assert (second.copy_to_host() == a[0]).all()
+    assert add(on_device[:0], on_device[:0], equation="ij,ij->ji").shape == (70, 0)
+
+
+def test_a_plan_is_queued_on_a_stream_without_waiting(device):
+    plan = Plan(operation_for("ij,ji->ij", MATRIX, TensorDescriptor([3, 2]), ops="mul"))
+    x, out, stream, gate = to_device(X), empty(6), Stream(), Event("latch")
+    stream.wait_event(gate)
+    assert plan.execute(x, x, out=out, stream=stream) is out
+    assert not device.report.launches
+    gate.record()
+    stream.synchronize()
+    assert (out.copy_to_host().reshape(2, 3) == X.reshape(2, 3) * X.reshape(3, 2).T).all()
+
+
+def test_plans_on_unordered_streams_race():
+    with npusim.Device("910b", on_error="collect") as device:
+        x, y, streams = to_device(X), empty(6), (Stream(), Stream())
+        add(x, x, out=y, stream=streams[0])
+        add(y, y, stream=streams[1])
+        for stream in streams:
+            stream.synchronize()
+    assert kinds(device.report) == ["stream-race"]
+
+
+def test_a_strided_device_tensor_is_updated_in_place_and_its_gaps_are_left():
+    whole = np.arange(3000 * 7, dtype=np.int32).reshape(3000, 7)
+    tensor, x = TensorDescriptor([3000, 3], "int32", [-7, 2]), to_device(whole)
+    Plan(operation_for("ij,ij->ij", tensor, tensor, ops="add", output=tensor)).execute(x, x, out=x)
+    whole[:, :5:2] *= 2
+    assert (x.copy_to_host() == whole).all()
+
+
 def test_other_overlaps_on_the_device_are_refused():
     x = to_device(np.zeros((4, 4), np.float32))
     with pytest.raises(TensorError, match="C overlaps D"):
         add(x, x, equation="ij,ji->ij", out=x)
     with pytest.raises(TensorError, match="A overlaps D"):
         add(x[1:], x[:3], equation="ij,ij->ij", out=x[:3])
+
+
+def test_the_manuals_examples_run_clean(tmp_path):
+    page = (ROOT / "docs" / "elementwise.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert examples
+    (tmp_path / "examples.py").write_text("\n".join(examples))
+    outcome = command("run", tmp_path / "examples.py")
+    assert outcome.status == 0, outcome.err

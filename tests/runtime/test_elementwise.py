@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import npusim
-from npusim.runtime.acltensor import Operator, elementwise
+from npusim.runtime import elementwise, to_device
+from npusim.runtime.acltensor import Operator, Plan, TensorDescriptor, operation_for
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOATS = [np.dtype(np.float16), BFLOAT16, np.dtype(np.float32)]
@@ -108,6 +109,24 @@ def check_random_case(seed, size):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_layouts_give_numpys_bits(device, seed):
     check_random_case(seed + 60 * (device.chip.name == "950"), [40, 900, 20_000][seed // 6 % 3])
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_random_strides_on_device_arrays(device, seed):
+    rng = np.random.default_rng([seed, device.chip.arch])
+    modes, dtype = "ijklmn"[: seed % 6 + 1], TYPES[rng.integers(4)]
+    shape, term = random_shape(rng, len(modes), 9000), "".join(rng.permutation(list(modes)))
+    views = [scattered(rng, [shape[modes.index(mode)] for mode in each], dtype) for each in (modes, term, modes)]
+    a, b, d = (TensorDescriptor(x.shape, dtype, np.array(x.strides) // x.itemsize) for x in views)
+    plan = Plan(operation_for(f"{modes},{term}->{modes}", a, b, ops="max", output=d))
+    # Each view starts at the lowest address of the array that it was cut from, or a little above it.
+    starts = [
+        (x.ctypes.data - x.base.ctypes.data) // x.itemsize - t.origin for x, t in zip(views, (a, b, d), strict=True)
+    ]
+    *inputs, out = (to_device(x.base.ravel()[start:]) for x, start in zip(views, starts, strict=True))
+    plan.execute(*inputs, out=out)
+    views[2][...] = np.maximum(aligned(views[0], modes, modes), aligned(views[1], term, modes))
+    assert (out.copy_to_host() == views[2].base.ravel()[starts[2] :]).all()
 
 
 def assert_close(result, expected):
