@@ -1,6 +1,7 @@
 """The kernel language, with the names and signatures of pyasc, Huawei's Python form of Ascend C."""
 
-import importlib as _importlib
+import importlib.util as _importlib_util
+import sys as _sys
 import types as _types
 import typing as _typing
 
@@ -66,7 +67,19 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _typing.Any:
-    if name in ("adv", "language"):  # Loaded on first use, to keep start-up short.
-        return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"asc.{name} does not exist, or is not modelled by npusim; docs/instructions.md lists what is")
+def _load_on_first_use(name: str) -> _types.ModuleType:
+    """A module-level `__getattr__` would do too, but Python then stops speeding up every other `asc.name`."""
+    spec = _importlib_util.find_spec(f"{__name__}.{name}")
+    assert spec and spec.loader
+    spec.loader = _importlib_util.LazyLoader(spec.loader)
+    module = _sys.modules[spec.name] = _importlib_util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+if _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _typing.Any: ...
+
+else:
+    adv, language = _load_on_first_use("adv"), _load_on_first_use("language")

@@ -53,30 +53,30 @@ def declare(
     instruction = Instruction(name, dsl_name, tuple(overloads), tuple(types.split()), pipe, cost, is_exact, scalar)
     INSTRUCTIONS[dsl_name] = instruction
     get_frame = sys._getframe
+    spelled_out = (3, 4) if scalar is None else (4,) if scalar.position == 2 else ()
 
     def call(*args: Any, **kwargs: Any) -> None:
         frame, core = get_frame(1), running.core
-        if kwargs:
-            args += tuple(kwargs.values())
-        # Tensors and typed scalars have an attribute `raw` that stands for them in the key.
+        # One number for the site: a code object's bytecode lies inside it, so no two sites have the same sum.
+        site = id(frame.f_code) + frame.f_lasti
+        # Tensors and typed scalars have an attribute `raw` that stands for them in the key. The commonest calls
+        # are spelled out, which takes a third of the time.
         key: Any
-        if len(args) == 3:  # Spelled out, the commonest lengths take a third of the time.
-            a, b, c = args
-            key = getattr(a, "raw", a), getattr(b, "raw", b), getattr(c, "raw", c)
-        elif len(args) == 4:
-            a, b, c, d = args
-            key = getattr(a, "raw", a), getattr(b, "raw", b), getattr(c, "raw", c), getattr(d, "raw", d)
-        else:
-            key = tuple(map(getattr, args, _RAW, args))
-        if scalar:
-            at = _position(scalar, len(args), kwargs) if kwargs else scalar.position
-            if at < len(key) and type(key[at]) is not Place:
-                key = key[:at] + key[at + 1 :]
-        key = call, id(frame.f_code), frame.f_lasti, core.mode, key, tuple(kwargs) if kwargs else None
         try:
+            if kwargs or len(args) not in spelled_out:
+                args += tuple(kwargs.values())
+                key = call, site, core.mode, *_operands(args, kwargs, scalar), *kwargs
+            elif len(args) == 3:
+                a, b, c = args
+                key = call, site, core.mode, getattr(a, "raw", a), getattr(b, "raw", b), getattr(c, "raw", c)
+            else:
+                a, b, c, d = args
+                if type(c := getattr(c, "raw", c)) is not Place and scalar:
+                    c = 0
+                key = call, site, core.mode, getattr(a, "raw", a), getattr(b, "raw", b), c, getattr(d, "raw", d)
             step = core.ready.get(key)
-        except TypeError:
-            key = _plain(key)
+        except TypeError:  # A list among the arguments.
+            key = call, site, core.mode, *_plain(_operands(args, kwargs, scalar)), *kwargs
             step = core.ready.get(key)
         if step is None:
             _issue_carefully(core, instruction, key, frame, args, list(kwargs))
@@ -95,9 +95,14 @@ def issue_from(frame: FrameType, dsl_name: str, *args: Any, **kwargs: Any) -> No
     _issue_carefully(core, INSTRUCTIONS[dsl_name], key, frame, values, list(kwargs))
 
 
-def _position(param: Param, count: int, keywords: Sequence[str] | dict[str, Any]) -> int:
-    """Where an argument is among the positional ones followed by the keyword ones."""
-    return count - len(keywords) + list(keywords).index(param.name) if param.name in keywords else param.position
+def _operands(args: tuple[Any, ...], keywords: dict[str, Any], scalar: Param | None) -> list[Any]:
+    """What stands for each argument in a key. `args` ends with the keyword arguments' values."""
+    operands = [*map(getattr, args, _RAW, args)]
+    if scalar:
+        at = len(args) - len(keywords) + [*keywords].index(scalar.name) if scalar.name in keywords else scalar.position
+        if at < len(args) and type(operands[at]) is not Place:
+            operands[at] = 0
+    return operands
 
 
 def _plain(value: Any) -> Any:

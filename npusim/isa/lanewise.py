@@ -82,6 +82,9 @@ def bind(
             return _with_float(meaning, views[0], out)
         if convert:
             return lambda scalar: meaning(*views, convert(scalar), out=out)
+        if isinstance(meaning, np.ufunc) and len(views) == 2:
+            first, second = views
+            return lambda _: meaning(first, second, out=out)
         return lambda _: meaning(*views, out=out)
     (window, subscript), windows = dst.window(data), [source.window(data) for source in sources]
 

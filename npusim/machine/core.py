@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from npusim.machine.launch import Launch
 
 # The log is analysed and emptied at this many rows.
-CHUNK_ROWS = 8192
+CHUNK_ROWS = 16384
 
 
 class BlockStopped(BaseException):
@@ -81,7 +81,7 @@ class Core:
 
     def control(self, name: str, frame: FrameType, kind: int, pipe: int = S, argument: int = 0) -> None:
         """Issue a call that touches no memory."""
-        key = id(frame.f_code), frame.f_lasti, name, kind, pipe
+        key = id(frame.f_code) + frame.f_lasti, name, kind, pipe
         row = self.cache.steps.get(key)
         if row is None:
             row = self.cache.control_op(name, self.cache.site(frame), kind, pipe).row
