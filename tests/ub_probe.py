@@ -58,6 +58,7 @@ def probe(image, call, *arrays, chip=None):
     def body(*tensors):
         core, size = running.core, len(image.data)
         core.ub.data[:size], core.ub.undefined[:size] = image.data.tobytes(), image.undefined.tobytes()
+        core.ub.has_origins = True
         first, touched = len(core.log), (set(), set())
         result = call(*tensors)
         table = core.cache.table
