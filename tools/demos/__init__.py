@@ -20,6 +20,7 @@ DEMOS = {
     "embedding": "a gather of rows from a table",
     "total_sum": "the sum of a whole array, joined across cores with SyncAll",
     "elementwise": "one formula over permuted, broadcast and strided operands, in one launch",
+    "graph": "a graph of kernels on several streams, with its plan of events and memory",
     "streams": "uploads, kernels and downloads that overlap on three streams, ordered by events",
 }
 MOST_ELEMENTS = 1 << 28
