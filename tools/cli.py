@@ -8,9 +8,11 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 
 from npusim.errors import InputError
+from npusim.tools import graph_command
 from npusim.tools.demos import DEMOS, load_demo
 from npusim.tools.script import INTERRUPTED, is_cxx, load_cxx, load_script, run_guarded
 from npusim.tools.session import add_options, run_session
@@ -44,6 +46,11 @@ def _parser() -> argparse.ArgumentParser:
     add("-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
     add("-I", dest="include", action="append", default=[], metavar="FOLDER", help="look for headers there too")
     add_options(run)
+
+    graph = commands.add_parser("graph", help="print a graph file's plan, and run it", allow_abbrev=False)
+    graph.set_defaults(command=_graph)
+    graph_command.add_arguments(graph)
+    add_options(graph)
 
     commands.add_parser("list", help="list the bundled programs").set_defaults(command=_list)
     commands.add_parser("chips", help="list the chips").set_defaults(command=_chips)
@@ -123,6 +130,11 @@ def _run(options: argparse.Namespace) -> int:
         return run_guarded(target, is_bundled=bool(_demo_name(options.target)) or is_cxx(options.target))
 
     return run_session(options, [*map(Path, [options.target, *options.sources])], work)
+
+
+def _graph(options: argparse.Namespace) -> int:
+    files = [options.file, *(path for _, path in options.input + options.output)]
+    return run_session(options, files, partial(run_guarded, partial(graph_command.run, options), is_bundled=True))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -75,7 +75,7 @@ def _sectors(mask: int) -> int:
 
 @helper
 def _locate(memory: Memory, address: int) -> tuple[int, int]:
-    """What to add to `address // SECTOR` for its place among the sectors, and the address at which its allocation ends."""
+    """What to add to `address // SECTOR` for its place among the sectors, and where its allocation ends."""
     for region in range(len(memory.regions)):
         start, end = memory.regions[region, 0], memory.regions[region, 0] + memory.regions[region, 1]
         if start <= address < end:
