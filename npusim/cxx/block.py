@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from npusim import dtypes
+from npusim.asc.pipe import TBuf, TBufPool
+from npusim.asc.queues import TQueBind
 from npusim.asc.shapes import ShapeInfo
 from npusim.asc.tensor_lists import ListTensorDesc
 from npusim.asc.tensors import GlobalAddress, GlobalTensor, LocalTensor
@@ -26,6 +28,7 @@ from npusim.machine.core import running
 from npusim.machine.gm import Allocation
 from npusim.report.faults import Fault, Label
 from npusim.report.findings import Kind
+from npusim.report.source import RECEIVER
 
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
@@ -99,6 +102,18 @@ class Block:
     def leave_pipe(self) -> None:
         """In C++ a new TPipe just takes over from the one before it."""
         running.core.registers["pipe"] = None
+
+    def place_buffer(self, pool: TBufPool, target: TBuf | TQueBind, number: int, address: int, size: int) -> None:
+        """For a pool class of the kernel's own, which chooses each buffer's address."""
+        top, pool.top = pool.top, address
+        buffers = pool.lay_out(site_of(_getframe(1)), RECEIVER, 1, size, isinstance(target, TQueBind))
+        pool.top = top
+        if isinstance(target, TBuf):
+            (target.buffer,) = buffers
+            return
+        target.attach([*(slot.buffer for slot in target.slots[:number]), *buffers])
+        if target not in pool.queues:
+            pool.queues.append(target)
 
     def pointer(self, address: int, dtype: DataType) -> GlobalAddress:
         """Kernels may form a pointer to no device memory, such as an absent input; any access to it is reported."""

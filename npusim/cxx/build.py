@@ -38,6 +38,9 @@ _GCC = ["-fpermissive", "-Wno-narrowing", "-fexcess-precision=16", "--param=tsan
 _CLANG = ["-Wno-everything", "-Xclang", "-ffloat16-excess-precision=none", "-fsanitize-coverage=bb,no-prune"]
 _LAUNCH = re.compile(r'"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'|<<<([^;]*?)>>>(\s*)\((\s*\))?')
 _ERROR = re.compile(r"(?P<file>.+?):(?P<line>\d+):(?:\d+:)? +(?P<text>(?:fatal )?error: .*|required from here)")
+_MISSING_VENDOR_HEADER = re.compile(
+    r"fatal error: '?((?:lib|adv_api|basic_api|impl|utils/(?:std|debug))/[\w/]+\.h|kernel_(?:operator|struct)_\w+\.h)"
+)
 _UNDECLARED = re.compile(
     r"'([\w:]+)'(?: in namespace '\w+')? (?:is not a member of|was not declared|has not been declared|does not name a)"
     r"|(?:no member named|undeclared identifier|no arguments to|unknown type name|no template named) '(\w+)'"
@@ -70,7 +73,7 @@ def read_source(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
@@ -101,18 +104,20 @@ def _explain(output: str) -> str:
     """The first errors, each with its source line."""
     entries, caller = dict[tuple[str, str], str](), None
     for found in filter(None, map(_ERROR.match, output.splitlines())):
-        is_users = not found["file"].startswith((str(INCLUDE), str(cache_folder())))
+        is_users = bool(users_path(found["file"]))
         if found["text"] == "required from here":
             caller = found if is_users else caller
             continue
         place = found if is_users or caller is None else caller
-        entry = f"{place['file']}:{place['line']}: {found['text']}"
+        entry = f"{users_path(place['file']) or place['file']}:{place['line']}: {found['text']}"
         with suppress(InputError, IndexError):
             entry += f"\n    {read_source(Path(place['file'])).split(chr(10))[int(place['line']) - 1].strip()}"
         if name := _UNDECLARED.search(found["text"]):
             entry += f"\n    {_advice(name[1] or name[2])}"
         elif "No such file" in entry or "file not found" in entry:
             entry += "\n    give its folder with -I; of the vendor's headers, npusim has the vector API and aclrt"
+        elif "no matching function" in entry:
+            entry += "\n    check the arguments' types; if Ascend C has this overload, it is not modelled by npusim"
         entries.setdefault((place["file"], place["line"]), entry)
     lines = list(entries.values())[:MOST_ERRORS] or output.strip().splitlines()[-2 * MOST_ERRORS :]
     return "\n".join(["the C++ source does not build:", *lines])
@@ -132,7 +137,7 @@ def _toolkit(compiler: str, root: Path) -> Path:
     package = _HERE.parent
     files = [Path(compiler), *INCLUDE.rglob("*.h"), _HERE / "bridge.cpp", _HERE / "header.py", Path(__file__)]
     files += [*(package / "isa").glob("*.py"), *(package / "asc").rglob("*.py")]
-    folder = root / _digest([(str(file), (stat := file.stat()).st_mtime_ns, stat.st_size) for file in sorted(files)])
+    folder = root / digest([(str(file), (stat := file.stat()).st_mtime_ns, stat.st_size) for file in sorted(files)])
     if not folder.is_dir():
         from npusim.cxx.header import generated_headers
 
@@ -176,7 +181,7 @@ def _flags(compiler: str, toolkit: Path, chip: Chip, options: Options) -> list[s
     for folder in options.include:
         if not os.path.isdir(folder):
             raise InputError(f"the include folder {os.fspath(folder)} does not exist")
-    folders = [INCLUDE, toolkit, *map(os.path.abspath, options.include)]
+    folders = [INCLUDE, *map(os.path.abspath, options.include), toolkit]
     own = _CLANG if "clang" in Path(compiler).resolve().name else _GCC
     return [*_COMMON, *_USERS, *own, *(f"-D{macro}" for macro in macros), *(f"-I{folder}" for folder in folders)]
 
@@ -189,17 +194,17 @@ def build(units: Sequence[str], chip: Chip, options: Options) -> Path:
         raise InputError(f"Ascend C needs a C++ compiler, and {wanted} is not on PATH: install g++ 12 or later")
     toolkit = _toolkit(compiler, cache_folder())
     flags = _flags(compiler, toolkit, chip, options)
-    key = _digest(units, flags)
+    key = digest(units, flags)
     manifest = toolkit / f"{key}.json"
     with suppress(OSError, ValueError):
-        library = toolkit / f"{_digest(key, _contents(json.loads(manifest.read_bytes())))}.so"
+        library = toolkit / f"{digest(key, _contents(json.loads(manifest.read_bytes())))}.so"
         if library.is_file():
             return library
     with _workshop() as workshop:
         files = sorted(
             {file for n, unit in enumerate(units) for file in _compile(compiler, flags, unit, workshop / str(n))}
         )
-        library = toolkit / f"{_digest(key, _contents(files))}.so"
+        library = toolkit / f"{digest(key, _contents(files))}.so"
         objects = [*sorted(workshop.glob("*.o")), toolkit / "bridge.o"]
         _run(compiler, "-shared", *objects, "-Wl,-z,defs,-Bsymbolic,--wrap=exit", "-o", workshop / "library")
         (workshop / "manifest").write_text(json.dumps(files), encoding="utf-8")
@@ -212,12 +217,33 @@ def _compile(compiler: str, flags: list[str], unit: str, stem: Path) -> set[str]
     """Gives the user's files that went into the object."""
     source, expanded = stem.with_suffix(".cpp"), stem.with_suffix(".ii")
     source.write_bytes(os.fsencode(unit))
-    _run(compiler, *flags, "-E", source, "-o", expanded)
+    _preprocess(compiler, flags, source, expanded)
     text = os.fsdecode(expanded.read_bytes())
     expanded.write_bytes(os.fsencode(rewrite_launches(text)))
     _run(compiler, *flags, "-c", expanded, "-o", stem.with_suffix(".o"))
-    files = set(re.findall(r'^# \d+ "(.+)" 1$', text, re.MULTILINE))
-    return {file for file in files if not file.startswith((str(INCLUDE), str(cache_folder()))) and os.path.isfile(file)}
+    files = map(users_path, set(re.findall(r'^# \d+ "(.+)" 1$', text, re.MULTILINE)))
+    return {file for file in files if file and os.path.isfile(file)}
+
+
+def _preprocess(compiler: str, flags: list[str], source: Path, expanded: Path) -> None:
+    """Kernels include parts of the vendor's library by many paths. Each such header gives all that there is."""
+    stand_ins = source.parent / "include"
+    while True:
+        try:
+            return _run(compiler, *flags, f"-I{stand_ins}", "-E", source, "-o", expanded)
+        except CompileError as error:
+            missing = _MISSING_VENDOR_HEADER.search(str(error))
+            if missing is None or (stand_ins / missing[1]).exists():
+                raise
+            (stand_ins / missing[1]).parent.mkdir(parents=True, exist_ok=True)
+            (stand_ins / missing[1]).write_text('#include "kernel_operator.h"\n', encoding="utf-8")
+
+
+def users_path(file: str) -> str | None:
+    """Where a file that the compiler names really is, or None if it is npusim's or the system's."""
+    cache = str(cache_folder().resolve())
+    file = os.path.realpath(file) if file.startswith(str(cache_folder())) else os.path.normpath(file)
+    return None if file.startswith((str(INCLUDE), cache, "/usr/include/", "/usr/lib/")) else file
 
 
 def including(path: Path) -> str:

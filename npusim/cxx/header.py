@@ -19,10 +19,8 @@ from npusim.machine.ub import Place
 
 # The vendor's other headers that kernels include. Each gives all that kernel_operator.h does.
 _KERNEL_HEADERS = """
-    kernel_tiling/kernel_tiling.h kernel_operator_list_tensor_intf.h kernel_operator_intf.h kernel_basic_intf.h
-    kernel_vec_intf.h kernel_tensor.h kernel_tpipe.h kernel_type.h kernel_common.h kernel_utils.h kernel_log.h
-    basic_api/kernel_basic_intf.h basic_api/kernel_vec_intf.h basic_api/kernel_operator_list_tensor_intf.h
-    adv_api/kernel_api.h ascendc/host_api/tiling/template_argument.h utils/debug/asc_printf.h lib/matmul_intf.h"""
+    kernel_tiling/kernel_tiling.h kernel_basic_intf.h kernel_vec_intf.h kernel_tensor.h kernel_tpipe.h kernel_type.h
+    kernel_common.h kernel_utils.h kernel_log.h ascendc/host_api/tiling/template_argument.h graph/c_types.h"""
 _HOST_HEADERS = "acl/acl_rt.h acl/acl_base.h"
 _DATA_TYPE_CODES = """FLOAT=0 FLOAT16=1 INT8=2 INT32=3 UINT8=4 INT16=6 UINT16=7 UINT32=8 INT64=9 UINT64=10 DOUBLE=11
     BOOL=12 COMPLEX64=16 BF16=27 INT4=29 COMPLEX32=33"""
@@ -108,23 +106,27 @@ def _fields(kind: Any) -> dict[str, Any] | None:
     return hints if all(hint is DataType or _plain_type(hint) for hint in hints.values()) else None
 
 
+def _field_type(field: str, hint: Any, is_template: bool) -> str | None:
+    if hint is int and field.startswith(("padding_value", "deq_value")):
+        return "uint64_t"
+    return "T" if is_template and hint is float else _plain_type(hint)
+
+
 def _struct(kind: Any, fields: dict[str, Any]) -> str:
+    """The basic API's structs take all fields or none, which is how a call tells braced arguments apart."""
     name, is_template = _name(kind), "dtype" in fields
     defaults = getattr(kind, "_field_defaults", {}) | _FIELD_DEFAULTS.get(name, {})
-    members, parameters, names = [], [], []
-    for field, hint in fields.items():
-        if hint is not DataType:
-            spelled = "T" if is_template and hint is float else _plain_type(hint)
-            spelled = (
-                "uint64_t" if spelled == "uint32_t" and field.startswith(("padding_value", "deq_value")) else spelled
-            )
-            names.append(_camel(field))
-            parameters.append(f"{spelled} {names[-1]} = {_literal(defaults[field]) if field in defaults else '{}'}")
-            members.append(f"{spelled} {names[-1]};")
+    plain = {field: hint for field, hint in fields.items() if hint is not DataType}
+    names = [*map(_camel, plain)]
+    parameters = [f"{_field_type(field, hint, is_template)} {_camel(field)}" for field, hint in plain.items()]
+    members = [f"{each} = {_literal(defaults.get(field, '{}'))}" for each, field in zip(parameters, plain, strict=True)]
+    if name == "SliceInfo" or kind.__module__.startswith(adv.__name__):
+        parameters[1:] = members[1:]
     values = ", ".join(["npusim::Type<T>{}"] * is_template + names)
     opening = f"{kind.__name__}(" if issubclass(kind, tuple) else f"struct({kind.__name__}, {list(fields)}, "
     return (
-        f"namespace AscendC {{ {'template <class T> ' * is_template}struct {name} {{ {' '.join(members)}\n"
+        f"namespace AscendC {{ {'template <class T> ' * is_template}struct {name} {{ {'; '.join(members)};\n"
+        f"  constexpr {name}() {{}}\n"
         f"  constexpr {name}({', '.join(parameters)}) : {', '.join(f'{each}({each})' for each in names)} {{}}\n"
         f'  void Put() const {{ npusim::put_call("{opening}", {values}); }} }}; }}'
     )
@@ -211,6 +213,8 @@ class _Function:
         for choice in product(*map(self._choices, self.names)):
             chosen = dict(zip(self.names, choice, strict=True))
             parameters = ", ".join(filter(None, (chosen[name][0] for name in self._order())))
+            if "pad_params" in chosen and parameters.count("ExtParams") == 1:
+                continue
             request = ", ".join([f'"{self.key}({", ".join(["{}"] * len(choice))})"', *(sent for _, sent in choice)])
             for name in filter(None, (self.name, _OTHER_SPELLINGS.get(self.name))):
                 yield f"{self._template()} void {name}({parameters}) {{ npusim::call({request}); }}"

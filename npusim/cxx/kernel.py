@@ -23,6 +23,7 @@ from npusim.cxx.addresses import AddressSpace, room_for
 from npusim.cxx.block import Block
 from npusim.cxx.build import Options, build, including, read_source
 from npusim.cxx.library import Library, open_library
+from npusim.cxx.operator_folder import OperatorFolder
 from npusim.cxx.source import closing, without_comments
 from npusim.dtypes import DataType
 from npusim.errors import InputError
@@ -209,8 +210,14 @@ def load(
     for name, value in list(macros.items()):
         if name.startswith("DTYPE_"):
             macros.setdefault(f"ORIG_{name}", f"DT_{_TYPE_CODES.get(value, value.removesuffix('_t').upper())}")
-    folders = [include] if isinstance(include, str | os.PathLike) else include
-    structs = tiling.host_structs([Path(tiling_header)] if tiling_header else tiling.host_headers(files[-1]))
+    folders = [*([include] if isinstance(include, str | os.PathLike) else include), files[-1].absolute().parent]
+    kernel_code, host_code, name = without_comments("\n".join(map(read_source, files))), "", entry
+    if operator := OperatorFolder.around(files[-1]):
+        kernel_code, host_code, name = operator.kernel_code, operator.host_code, operator.name
+        folders.append(operator.include_folder())
+    if tiling_header:
+        host_code = without_comments(read_source(Path(tiling_header)))
+    structs = tiling.host_structs(host_code, kernel_code, name)
     entry += f"<{', '.join(map(_spelled, template))}>" if template else ""
-    options = Options(macros | {"NPUSIM_LOADED": 1}, [*folders, files[-1].absolute().parent])
+    options = Options(macros | {"NPUSIM_LOADED": 1}, folders)
     return Kernel(files, entry, options, structs, tiling_key, auto_sync)

@@ -12,7 +12,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum
 from functools import cache
 from itertools import count
@@ -62,10 +62,9 @@ def _not_modelled(what: str) -> NoReturn:
 
 
 def _element_type(name: str) -> DataType:
-    try:
+    with suppress(TypeError):
         return DataType(name)
-    except TypeError:
-        _not_modelled(f"a tensor of {name} elements")
+    _not_modelled(f"a tensor of {name} elements")
 
 
 class _Members(dict[int, Enum]):

@@ -9,13 +9,14 @@ import shutil
 import subprocess
 import sys
 import weakref
+from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
-from npusim.cxx.build import INCLUDE, cache_folder, read_source
+from npusim.cxx.build import read_source, users_path
 from npusim.cxx.spelling import respell_code, respell_text
 from npusim.errors import InputError
 from npusim.report.findings import Edit, Location
@@ -25,6 +26,7 @@ MOST_CALLERS = 6
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _CALL = re.compile(r"(\w+)\s*(?:<[^;(){}]*>\s*)?\(")
 _RECEIVER = re.compile(r"((?:\w+(?:\[[^\]]*\]|\(\))*(?:\.|->|::))*\w+(?:\[[^\]]*\]|\(\))*)(?:\.|->)(?:template\s+)?$")
+_COUNTS = re.compile(r"\+\+|--|[-+*/]=|<<=|>>=|\b(\w+)\s*=\s*\1\s*[-+*/]|\bSyncAll\b")
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
 
 
@@ -60,15 +62,14 @@ class Symbols:
             questions.flush()
             function, place = (os.fsdecode(answers.readline()).rstrip("\n") for _ in range(2))
             file, _, line = place.split(" (discriminator")[0].rpartition(":")
-            self._known[address] = Frame(os.path.normpath(file), int(line) if line.isdecimal() else 0, _bare(function))
+            self._known[address] = Frame(file, int(line) if line.isdecimal() else 0, _bare(function))
         return self._known[address]
 
     def users_frames(self, addresses: list[int]) -> list[Frame]:
         frames, callee = [], ""
         for frame in map(self.frame, addresses):
-            is_users = frame.line and not frame.file.startswith((str(INCLUDE), str(cache_folder()), "/usr/include/"))
-            if is_users:
-                frames.append(frame._replace(callee=callee))
+            if frame.line and (file := users_path(frame.file)):
+                frames.append(frame._replace(file=file, callee=callee))
             callee = frame.function
         return frames or [Frame("<Ascend C>", 1, "kernel")]
 
@@ -256,16 +257,13 @@ class CxxSite(Site):
 
     @cached_property
     def is_in_spin_loop(self) -> bool:
-        """Whether the innermost loop around this call, or around a caller, has no counter to end it."""
+        """Whether a loop around this call, or around its caller, has no counter to end it."""
         for frame in self.frames[:2]:
             source = _file(self._symbols, frame.file)
-            if frame.line < len(source.starts) and (
-                loop := _loop_around(source.code, *source.starts[frame.line - 1 :][:2])
-            ):
-                return not re.search(
-                    r"\+\+|--|[-+*/<>]=(?<![<>]=)|<<=|>>=|\b(\w+)\s*=\s*\1\s*[-+*/]|^for\s*\([^;]*(:|;\s*[^;\s])|SyncAll",
-                    loop,
-                )
+            if frame.line < len(source.starts):
+                loops = _loops_around(source.code, source.starts[frame.line - 1], source.starts[frame.line])
+                if any(map(_has_no_counter, loops)):
+                    return True
         return False
 
     def traceback(self) -> TracebackType | None:
@@ -283,12 +281,20 @@ def _trimmed(code: str, start: int, end: int) -> tuple[int, int]:
     return start + len(text) - len(text.lstrip()), start + len(text.rstrip())
 
 
-def _loop_around(code: str, begin: int, end: int) -> str | None:
-    """The text of the innermost loop that reaches into the stretch from `begin` to `end`."""
-    for found in reversed(list(re.compile(r"\b(?:for|while)\s*\(|\bdo\s*\{").finditer(code, 0, end))):
+def _loops_around(code: str, begin: int, end: int) -> Iterator[str]:
+    """The texts of the loops that reach into the stretch from `begin` to `end`."""
+    for found in re.compile(r"\b(?:for|while)\s*\(|\bdo\s*\{").finditer(code, 0, end):
         stop = closing(code, found.end() - 1)[0] + 1
         body = re.compile(r"\s*\{").match(code, stop)
         stop = closing(code, body.end() - 1)[0] if body else code.find(";", stop)
-        if stop >= begin:
-            return code[found.start() : stop]
-    return None
+        # The `while` that ends a `do` is no loop of its own.
+        is_tail = code[: found.start()].rstrip().endswith("}") and code[found.start() : stop].rstrip().endswith(")")
+        if stop >= begin and not (is_tail and re.search(r"\bdo\b", code[: found.start()])):
+            yield code[found.start() : stop]
+
+
+def _has_no_counter(loop: str) -> bool:
+    """The counters of inner `for` loops do not end it: they scan the flags of several cores."""
+    if re.match(r"for\s*\((?![^;]*;\s*;)|.*while\s*\(\s*(?:0|false)\s*\)\s*$", loop, re.DOTALL):
+        return False
+    return not _COUNTS.search(re.sub(r"(?<=.)\bfor\s*\([^;]*;[^;]*;[^)]*\)", "", loop, flags=re.DOTALL))

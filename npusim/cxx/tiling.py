@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from npusim.cxx.build import read_source
-from npusim.cxx.source import without_comments
 from npusim.errors import InputError
 
 _DEFINITION = re.compile(r"BEGIN_TILING_DATA_DEF\s*\(\s*(\w+)\s*\)(.*?)END_TILING_DATA_DEF", re.DOTALL)
@@ -16,19 +13,12 @@ _FIELD = re.compile(r"TILING_DATA_FIELD_DEF(?:_ARR|_STRUCT)?\s*\(([^;\n]*)\)")
 _CONSTANT = re.compile(r"\bconst(?:expr)?\s+(?:static\s+)?\w+\s+(\w+)\s*=\s*([^;]+);|#define\s+(\w+)[ \t]+(.+)")
 
 
-def host_headers(source: Path) -> list[Path]:
-    """Those in the `op_host` folder beside an operator's `op_kernel`."""
-    folder = next(
-        (parent.parent / "op_host" for parent in source.absolute().parents if parent.name == "op_kernel"), None
-    )
-    headers = sorted(folder.rglob("*.h"), key=lambda path: (len(path.parts), path)) if folder else []
-    return [header for header in headers if "arch35" not in header.parts]
-
-
-def host_structs(headers: Iterable[Path]) -> str:
-    """C++ for each BEGIN_TILING_DATA_DEF block. The first that is registered is the one of GET_TILING_DATA."""
-    text = "\n".join(without_comments(read_source(header)) for header in headers)
-    constants = {found[1] or found[3]: found[2] or found[4] for found in _CONSTANT.finditer(text)}
+def host_structs(host_code: str, kernel_code: str, operator: str) -> str:
+    """C++ for the BEGIN_TILING_DATA_DEF blocks that the kernel uses and does not define itself."""
+    constants = {found[1] or found[3]: found[2] or found[4] for found in _CONSTANT.finditer(host_code)}
+    bodies = dict(reversed(_DEFINITION.findall(host_code)))
+    default = None if "REGISTER_TILING_DEFAULT" in kernel_code else _default_struct(host_code, bodies, operator)
+    known, lines = set(re.findall(r"\b(?:struct|class)\s+(\w+)\s*[{:]", kernel_code)), []
 
     def resolved(expression: str, depth: int = 8) -> str:
         def value(word: re.Match[str]) -> str:
@@ -36,17 +26,27 @@ def host_structs(headers: Iterable[Path]) -> str:
 
         return re.sub(r"\w+", value, expression)
 
-    structs: dict[str, str] = {}
-    for name, body in _DEFINITION.findall(text):
-        fields = [[part.strip() for part in field.split(",")] for field in _FIELD.findall(body)]
-        members = (
-            f"{kind} {field}{''.join(f'[{resolved(size)}]' for size in sizes)};" for kind, *sizes, field in fields
-        )
-        structs.setdefault(name, f"struct {name} {{ {' '.join(members)} }};\n")
-    registered = re.findall(r"REGISTER_TILING_DATA_CLASS\s*\(\s*(\w+)\s*,\s*(\w+)", text)
-    registered.sort(key=lambda pair: bool(re.search(r"(_\d+|Op)$", pair[0])))
-    default = next((name for name in [*(name for _, name in registered), *structs] if name in structs), None)
-    return "".join(structs.values()) + (f"using NpusimTilingData = {default};\n" if default else "")
+    def define(name: str) -> None:
+        if name in bodies and name not in known:
+            known.add(name)
+            members = []
+            for kind, *sizes, field in (re.split(r"\s*,\s*", each.strip()) for each in _FIELD.findall(bodies[name])):
+                define(kind)
+                members.append(f"{kind} {field}{''.join(f'[{resolved(size)}]' for size in sizes)};")
+            lines.append(f"struct {name} {{ {' '.join(members)} }};\n")
+
+    for name in sorted(bodies.keys() & {default, *re.findall(r"\w+", kernel_code)}):
+        define(name)
+    return "".join(lines) + (f"using NpusimTilingData = {default};\n" if default in bodies else "")
+
+
+def _default_struct(host_code: str, bodies: Mapping[str, str], operator: str) -> str | None:
+    """The one of GET_TILING_DATA: that which is registered for the operator itself, not for one of its tiling keys."""
+    registered = re.findall(r"REGISTER_TILING_DATA_CLASS\s*\(\s*(\w+)\s*,\s*(\w+)", host_code)
+    registered.sort(
+        key=lambda pair: (pair[0].lower() != operator.replace("_", ""), bool(re.search(r"(_\d+|Op)$", pair[0])))
+    )
+    return next((name for name in [*(name for _, name in registered), *bodies] if name in bodies), None)
 
 
 def flattened(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

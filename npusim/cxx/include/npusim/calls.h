@@ -65,6 +65,9 @@ template <class T> void WriteGmByPassDCache(T* at, npusim::Same<T> value) { npus
 template <class T> float ToFloat(const T& value) { return float(value); }
 inline bfloat16_t ToBfloat16(float value) { return npusim::call<bfloat16_t>("to_bfloat16({})", value); }
 template <class T, class U, RoundMode mode> U ScalarCast(T value) { return npusim::call<U>("scalar_cast({}, {}, {})", value, npusim::Type<U>{}, mode); }
+template <class T, class U, RoundMode mode> U Cast(T value) { return ScalarCast<T, U, mode>(value); }
+inline bfloat16_t Cast(const float& value) { return ToBfloat16(value); }
+inline float Cast(const bfloat16_t& value) { return value; }
 inline int64_t ScalarCountLeadingZero(uint64_t value) { return npusim::call<int64_t>("scalar_count_leading_zero({})", value); }
 inline int64_t CountLeadingZero(uint64_t value) { return ScalarCountLeadingZero(value); }
 inline int64_t CountBitsCntSameAsSignBit(int64_t value) { return npusim::call<int64_t>("count_bits_cnt_same_as_sign_bit({})", value); }
@@ -79,6 +82,7 @@ template <class T, class U = std::conditional_t<sizeof(T) == 2, uint16_t, uint32
 
 // Registers that instructions leave behind.
 template <class T> T GetAccVal() { return npusim::call<T>("get_acc_val({})", npusim::Type<T>{}); }
+inline int64_t GetAccVal() { return GetScalarBitcodeValue(GetAccVal<float>()); }
 template <class T> T GetReduceRepeatSumSpr() { return GetAccVal<T>(); }
 template <class T> void GetReduceMaxMinCount(T& value, T& index) {
     npusim::Numbers result = npusim::call_for_numbers("get_reduce_max_min_count({})", npusim::Type<T>{});
@@ -91,6 +95,15 @@ inline void GetMrgSortResult(uint16_t& a, uint16_t& b, uint16_t& c, uint16_t& d)
     npusim::Numbers counts = npusim::call_for_numbers("get_mrg_sort_result()");
     a = counts[0], b = counts[1], c = counts[2], d = counts[3];
 }
+
+// Not public, but operators call it.
+struct AscendCUtils {
+    template <class T> static void SetMask(int32_t length) { SetVectorMask<T>(length); }
+    template <class T> static void SetMask(uint64_t high, uint64_t low) { SetVectorMask<T>(high, low); }
+    static int64_t GetRsvdCnt() { return GetGatherMaskRemainCount(); }
+    static constexpr int32_t GetBitSize(int32_t bytes) { return bytes * ONE_BYTE_BIT_SIZE; }
+    static constexpr int32_t GetC0Count(int32_t elementBytes) { return ONE_BLK_SIZE / elementBytes; }
+};
 
 // Vector instructions with lists, results or odd template arguments.
 template <class T, TPosition pos = TPosition::MAX> void SetPadValue(T value) { npusim::call("set_pad_value({}, {})", value, pos); }
@@ -205,3 +218,4 @@ inline void PrintTimeStamp(uint32_t desc) { npusim::call("print_time_stamp({})",
 }  // namespace AscendC
 
 using AscendC::GetSysWorkSpacePtr;
+inline int64_t get_acc_val() { return AscendC::GetAccVal(); }

@@ -170,6 +170,10 @@ template <class Self> struct QueueCalls : Object {
     template <class T> void DeQue(Local<T>& tensor) const { tensor = DeQue<T>(); }
     template <Position src, Position dst, class T> Local<T> DeQue() const { return Local<T>::From("L.add({1}.deque({0}, {2}, {3}))", It(), src, dst); }
     template <class T> void FreeTensor(const Local<T>& tensor) const { call("{}.free_tensor({})", It(), tensor); }
+    void InitStartBufHandle(const void*, uint8_t, uint32_t) const { It(); }
+    template <class Pool> void InitBufHandle(Pool* pool, uint32_t index, const void*, uint32_t address, uint32_t bytes) const {
+        call("b.place_buffer({}, {}, {}, {}, {})", pool->Python(), It(), index, address, bytes);
+    }
     void FreeAllEvent() const { call("{}.free_all_event()", It()); }
     bool VacantInQue() const { return call<bool>("{}.vacant_in_que()", It()); }
     bool HasTensorInQue() const { return call<bool>("{}.has_tensor_in_que()", It()); }
@@ -212,6 +216,22 @@ template <TPosition pos = TPosition::LCM> struct TBuf : npusim::QueueCalls<TBuf<
 template <TPosition pos, uint32_t bufIDSize = 4> struct TBufPool : npusim::ArenaCalls<TBufPool<pos, bufIDSize>> {
     const npusim::Object& Python() const { return this->Made("b.keep(TBufPool({}, {}))", pos, bufIDSize); }
 };
+
+using TBufHandle = uint8_t*;
+
+// The members of a kernel's own pool class, which lays its buffers out itself.
+#define EXTERN_IMPL_BUFPOOL(Pool, position, count)                                                  \
+public:                                                                                             \
+    AscendC::TBufPool<position, count> pool_;                                                       \
+    uint32_t buffers_ = 0;                                                                          \
+    const npusim::Object& Python() const { return pool_.Python(); }                                 \
+    void Init() { buffers_ = 0; }                                                                   \
+    void Reset() { Init(), pool_.Reset(); }                                                         \
+    AscendC::TBufHandle GetBufHandle(uint8_t) { return nullptr; }                                   \
+    uint32_t GetCurAddr() { return npusim::call<uint32_t>("{}.top", Python()); }                    \
+    void SetCurAddr(uint32_t address) { npusim::call("{}.top = {}", Python(), address); }           \
+    uint32_t GetCurBufSize() { return buffers_; }                                                   \
+    void SetCurBufSize(uint32_t buffers) { buffers_ = buffers; }
 
 class TPipe;
 inline TPipe* g_tPipePtr;
