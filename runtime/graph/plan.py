@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, get_args
 
 from attrs import frozen
@@ -81,6 +83,19 @@ def _check_supply(needed: int, supply: int, what: str, advice: str) -> None:
         raise InputError(f"the graph needs {needed:,} {what}, and only {supply:,} can be had; {advice}")
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that compiling creates lives on, so collections would only scan a large plan again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def compile_graph(
     graph: Graph,
     *,
