@@ -11,7 +11,7 @@ import numpy as np
 
 from npusim.dtypes import Array
 from npusim.runtime.acltensor import elementwise
-from npusim.tools.benchmark import BLOCKS, _best_times
+from npusim.tools.benchmark import BLOCKS, best_times
 from npusim.tools.workloads import WORKLOADS
 
 Run = Callable[[], object]
@@ -57,7 +57,7 @@ def _shapes(a: Array, b: Array) -> Iterator[tuple[str, Run]]:
 
 
 def _print_ratio(name: str, ours: Run, rival: Run) -> None:
-    our_time, rival_time = _best_times(time.process_time, ours, rival)
+    our_time, rival_time = best_times(time.process_time, ours, rival)
     print(f"  {name:<30}{our_time * 1e3:>8.1f} ms{rival_time * 1e3:>8.1f} ms{our_time / rival_time:>7.2f}")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from npusim import Device
 from npusim.runtime.graph import Elementwise, Graph, Plan, compile_graph
-from npusim.tools.benchmark import _best_times
+from npusim.tools.benchmark import best_times
 
 SMALL, LARGE = 1_000, 10_000
 LENGTH = 64
@@ -55,7 +55,7 @@ def main() -> None:
     print(f"{'CPU seconds':<18}{SMALL:>8,}{LARGE:>8,}{'ratio':>7}")
     for name, shape in {"chain": _chain, "fan": _fan, "random": _random}.items():
         compilers = [partial(compile_graph, _graph(shape, nodes)) for nodes in (SMALL, LARGE)]
-        compiling = _best_times(time.process_time, *compilers)
+        compiling = best_times(time.process_time, *compilers)
         running = [_run_time(compiler()) for compiler in compilers]
         for work, (small, large) in {"compile": compiling, "run": running}.items():
             print(f"{f'{name}, {work}':<18}{small:>8.3f}{large:>8.3f}{large / small:>7.1f}", flush=True)

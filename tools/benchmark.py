@@ -17,7 +17,7 @@ BLOCKS = 8
 ROUNDS = 6
 
 
-def _best_times(clock: Callable[[], float], *rivals: Callable[[], object]) -> list[float]:
+def best_times(clock: Callable[[], float], *rivals: Callable[[], object]) -> list[float]:
     """The best time of each, taking turns so that all meet the same noise. The first round warms up."""
     times = np.empty((ROUNDS + 1, len(rivals)))
     for turn in times:
@@ -32,7 +32,7 @@ def _per_tile(kernel: Any, floor: Any, operands: int, tiles: int, width: int) ->
     inputs = np.random.default_rng(0).standard_normal((operands, tiles, width), np.float32)
     got, expected = np.zeros((2, tiles, width), np.float32)
     launch = partial(kernel[BLOCKS], *inputs, got, tiles // BLOCKS, width)
-    times = _best_times(time.process_time, launch, partial(floor, *inputs, expected))
+    times = best_times(time.process_time, launch, partial(floor, *inputs, expected))
     np.testing.assert_allclose(got, expected, rtol=1e-4)
     return [seconds / tiles * 1e6 for seconds in times]
 
@@ -42,7 +42,7 @@ def _start_up() -> list[float]:
     runs = (
         partial(subprocess.run, [sys.executable, *command], check=True, capture_output=True) for command in commands
     )
-    return [seconds * 1e3 for seconds in _best_times(time.perf_counter, *runs)]
+    return [seconds * 1e3 for seconds in best_times(time.perf_counter, *runs)]
 
 
 def main() -> None:

@@ -73,6 +73,8 @@ def _peek(tensor: Any, count: int, frame: FrameType) -> tuple[Array, Array]:
         count = room if count > 0 else 0
     part = slice(start, start + count * size)
     undefined: Any = np.zeros(count, bool) if marks is None else marks[part].reshape(count, size).any(axis=1)
+    if isinstance(tensor, GlobalPointer) and allocation.fresh:
+        undefined |= allocation.fresh.at(allocation.offset + np.arange(part.start, part.stop, size))
     return data[part].view(tensor.dtype.numpy), undefined
 
 

@@ -51,9 +51,9 @@ class Site:
     __slots__ = ("_position", "code", "lasti")
     _IGNORE = re.compile(r"#\s*npusim:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
 
-    def __new__(cls, frame: FrameType, lasti: int | None = None) -> Site:
+    def __new__(cls, frame: object, *_: object) -> Site:
         """A frame that stands for a call in another language brings its own site."""
-        return frame.f_globals.get("__site__") or super().__new__(cls)
+        return (type(frame) is FrameType and frame.f_globals.get("__site__")) or super().__new__(cls)
 
     def __init__(self, frame: FrameType, lasti: int | None = None) -> None:
         self.code: CodeType = frame.f_code

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from npusim import asc
+from npusim import Device, asc
+from npusim.runtime import empty
 from support import kinds, local, run
 
 
@@ -52,3 +53,16 @@ def test_a_dump_stays_inside_its_tensor_and_hides_no_race(capsys):
 
     assert kinds(run(body, np.arange(8, dtype=np.int32))) == ["out-of-bounds", "pipe-race"]
     assert capsys.readouterr().out.endswith("\n[6, 7]\n")
+
+
+def test_a_dump_shows_new_device_memory_as_undefined(capsys):
+    @asc.jit
+    def kernel(x: asc.GlobalAddress):
+        x_gm = asc.GlobalTensor()
+        x_gm.set_global_buffer(x)
+        x_gm.set_value(0, 1.0)
+        asc.dump_tensor(x_gm, 0, 2)
+
+    with Device(on_error="collect"):
+        kernel[1](empty(8, np.float32))
+    assert "[1.0, ?]" in capsys.readouterr().out.replace("00000", "")

@@ -10,7 +10,7 @@ from npusim.tools.chips import describe_chips
 from support import ROOT, kinds, local, python, run
 
 # Facts about the chips that no instruction or check depends on yet.
-NOT_ASKED_ABOUT = {"SIMT", "ordered vector pipe"}
+NOT_ASKED_ABOUT = {"SIMT"}
 each_chip = pytest.mark.parametrize("chip", bundled_chips(), ids=lambda chip: chip.name)
 
 

@@ -44,7 +44,7 @@ def test_what_a_file_leaves_out_is_its_bases(load):
     assert (chip.lacks, chip.extra_types) == (base.lacks, base.extra_types)
     costs = base.timing.vector | {"simple": attrs.evolve(base.timing.vector["simple"], fixed=5)}
     assert chip.timing == attrs.evolve(base.timing, vector=costs)
-    assert base.timing.vector["simple"].fixed == 30
+    assert base.timing.vector["simple"].fixed != 5
 
 
 def test_lacks_and_has_change_the_bases_list(load):

@@ -173,7 +173,7 @@ def test_a_chip_without_what_a_program_needs_says_only_that(chip, program, argum
 @pytest.mark.parametrize("demo", DEMOS)
 @pytest.mark.parametrize("options", [(), ("--chip", "950", "--", "--dtype", "float16")])
 def test_demo(demo, options):
-    outcome = command("run", demo, *options)
+    outcome = command("run", demo, *options[: 2 if demo == "graph" else None])  # Its types are in its file.
     assert outcome.status == 0
     assert "matches the NumPy reference" in outcome.out
     assert "no findings" in outcome.err

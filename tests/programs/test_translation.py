@@ -9,7 +9,8 @@ import pytest
 from npusim import programs
 from support import python
 
-HELPERS = {"tiles", "tiling"}
+HELPERS = {"tiles", "tiling", "hashes", "elementwise_formula", "elementwise_tiling"}
+NOT_FOR_PYASC = {"elementwise", "hash_map", "lessons"}
 LANDMARKS = {
     "add": "Add",
     "embedding": "SetFlag",
@@ -24,7 +25,8 @@ LANDMARKS = {
 
 
 def test_every_program_has_a_landmark():
-    assert {module.name for module in pkgutil.iter_modules(programs.__path__)} - HELPERS == LANDMARKS.keys()
+    modules = {module.name for module in pkgutil.iter_modules(programs.__path__)}
+    assert modules - HELPERS - NOT_FOR_PYASC == LANDMARKS.keys()
 
 
 @pytest.mark.skipif(not any(importlib.metadata.distributions(name="pyasc")), reason="needs pyasc")

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from npusim import asc, dtypes
-from npusim.asc.arguments import move_to_device
 from npusim.asc.kernel import Kernel
 from npusim.asc.options import OPTIONS
+from npusim.asc.parameters import move_to_device
 from npusim.report.faults import Collector
 from npusim.tools.portable import check_kernel
 from support import ROOT, python
@@ -35,7 +35,7 @@ def check(monkeypatch):
 
     def launch(kernel, *args, **kwargs):
         arguments = kernel._signature.bind(*args, **{name: kwargs[name] for name in kwargs.keys() - OPTIONS}).arguments
-        move_to_device(kernel.name, arguments, kernel._constants)
+        move_to_device(kernel.name, arguments, kernel._constants, None)
         raise Checked(check_kernel(kernel, arguments))
 
     def faults_of(function):

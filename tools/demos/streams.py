@@ -17,6 +17,7 @@ MOST_CHUNKS = 1000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--length", type=size, default=1 << 20, help="elements (default: %(default)s)")
     parser.add_argument("--chunks", type=size, default=8, help="pieces of the pipeline (default: %(default)s)")
+    parser.add_argument("--dtype", type=str.lower, choices=["float32", "float16"], default="float32")
     parser.add_argument("--race", action="store_true", help="leave out the kernel's wait for its upload")
 
 
@@ -25,7 +26,8 @@ def pipelined_add(
 ) -> tuple[Array, float]:
     """The sum, and its simulated microseconds. Each chunk is uploaded, added and downloaded on those three streams."""
     upload, compute, download = streams
-    x_device, y_device, z_device, z = empty(x.shape), empty(x.shape), empty(x.shape), empty_pinned(x.shape)
+    x_device, y_device, z_device = (empty(x.shape, x.dtype) for _ in range(3))
+    z = empty_pinned(x.shape, x.dtype)
     start, per_chunk = upload.record(), ceil_div(x.size, chunks)
     for first in range(0, x.size, per_chunk):
         part, count = slice(first, first + per_chunk), min(per_chunk, x.size - first)
@@ -46,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
     if not (options.length and 1 <= options.chunks <= MOST_CHUNKS):
         raise InputError(f"the pipeline needs at least one element, and from 1 to {MOST_CHUNKS} chunks")
     ramp = np.arange(options.length, dtype=np.float32)
-    x, y = np.sin(ramp), np.cos(ramp)
+    x, y = np.sin(ramp).astype(options.dtype), np.cos(ramp).astype(options.dtype)
     pinned_x, pinned_y = to_pinned(x), to_pinned(y)
     upload, compute, download = Stream(), Stream(), Stream()
     status = 0
