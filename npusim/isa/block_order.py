@@ -10,7 +10,7 @@ from collections import defaultdict
 from types import FrameType
 from typing import Any
 
-from npusim.isa.cross_core import _wait, _workspaces
+from npusim.isa.cross_core import check_workspaces, wait_for
 from npusim.isa.scalar_access import write_global
 from npusim.machine import log
 from npusim.machine.core import running
@@ -24,7 +24,7 @@ __all__ = ["init_determine_compute_workspace", "notify_next_block", "wait_pre_bl
 def _enter(name: str, frame: FrameType, gm: GlobalPointer, ub: Any) -> dict[int, list[int]]:
     """Per block, the channels of the turns that it has ended."""
     core = running.core
-    _workspaces(core, name, core.cache.site(frame), gm, ub, 0, core.launch.blocks * BLOCK)
+    check_workspaces(core, name, core.cache.site(frame), gm, ub, 0, core.launch.blocks * BLOCK)
     core.control(name, frame, log.DRAIN)
     ended: dict[int, list[int]] = core.launch.shared.setdefault(
         ("block order", gm.window.allocation, gm.offset), defaultdict(list)
@@ -49,7 +49,7 @@ def wait_pre_block(gm_workspace: GlobalPointer, ub_workspace: Any) -> None:
     if turn >= 0:
         reason = f"block {before} to call NotifyNextBlock"
         waiting = Waiting(core.cache.site(frame), lambda: len(ended[before]) > turn, reason, lambda: [before])
-        _wait(core, name, frame, lambda: ended[before][turn], waiting)
+        wait_for(core, name, frame, lambda: ended[before][turn], waiting)
 
 
 def notify_next_block(gm_workspace: GlobalPointer, ub_workspace: Any) -> None:

@@ -69,7 +69,9 @@ def _require(core: Core, site: Site, feature: str) -> None:
         core.fault(_error(site, "unsupported", "chip", f"the {core.chip.name} has no {feature}", label, advice))
 
 
-def _wait(core: Core, name: str, frame: FrameType, channel: Callable[[], int], waiting: Waiting, flag: int = 0) -> None:
+def wait_for(
+    core: Core, name: str, frame: FrameType, channel: Callable[[], int], waiting: Waiting, flag: int = 0
+) -> None:
     """A stalled pipe stays stalled meanwhile, which is fatal only if the block's own signal is held in it."""
     if core.stalls and core.block in waiting.providers():
         core.hang(waiting.site)
@@ -80,7 +82,7 @@ def _wait(core: Core, name: str, frame: FrameType, channel: Callable[[], int], w
         core.launch.flush()
 
 
-def _workspaces(core: Core, name: str, site: Site, gm: GlobalPointer, ub: Any, offset: int, size: int) -> None:
+def check_workspaces(core: Core, name: str, site: Site, gm: GlobalPointer, ub: Any, offset: int, size: int) -> None:
     """Check the two work buffers of a software sync, which uses `size` bytes of each."""
     if not isinstance(gm, GlobalPointer) or not isinstance(getattr(ub, "raw", None), Place):
         raise TypeError(f"{name} takes a GlobalTensor and a LocalTensor as its work buffers")
@@ -124,7 +126,7 @@ def _software_sync(
     is_aiv_only: bool = True,
 ) -> None:
     site, used = core.cache.site(frame), index(used_cores) or core.launch.blocks
-    _workspaces(core, "SyncAll", site, gm_workspace, ub_workspace, 0, max(used, 1) * BLOCK)
+    check_workspaces(core, "SyncAll", site, gm_workspace, ub_workspace, 0, max(used, 1) * BLOCK)
     if not core.block < used:
         message = f"block {core.block} calls a SyncAll that is for {plural(used, 'block')}"
         core.stop(_error(site, "bad-parameter", "used", message, f"used_cores = {used}", "call it from those only"))
@@ -142,7 +144,7 @@ def _rendezvous(core: Core, frame: FrameType, key: tuple[Any, ...], blocks: int,
     core.control("SyncAll", frame, log.RELEASE, log.S, meeting.channel << log.FLAG_BITS)
     meeting.arrived.add(core.block)
     waiting = Waiting(site, meeting.is_complete, "the other blocks at SyncAll", meeting.missing)
-    _wait(core, "SyncAll", frame, lambda: meeting.channel, waiting)
+    wait_for(core, "SyncAll", frame, lambda: meeting.channel, waiting)
 
 
 class _Signal(NamedTuple):
@@ -213,7 +215,7 @@ def cross_core_wait_flag(flag_id: int, mode_id: int = 0, pipe: PipeID = PipeID.P
         core.stop(_error(site, "deadlock", "own set", message, "never returns", advice))
     meeting, flag, _ = signals.popleft()
     waiting = Waiting(site, meeting.is_complete, f"the other blocks to set cross-core flag {flag_id}", meeting.missing)
-    _wait(core, "CrossCoreWaitFlag", frame, lambda: meeting.channel, waiting, flag)
+    wait_for(core, "CrossCoreWaitFlag", frame, lambda: meeting.channel, waiting, flag)
 
 
 class _Mailbox:
@@ -244,12 +246,12 @@ def pass_signal(name: str, frame: FrameType, gm: GlobalPointer, ub: Any, slot: i
     """Put a signal into, or take one from, a slot of a GM workspace. The library drains all pipes around either."""
     core = running.core
     site = core.cache.site(frame)
-    _workspaces(core, name, site, gm, ub, slot * BLOCK, BLOCK)
+    check_workspaces(core, name, site, gm, ub, slot * BLOCK, BLOCK)
     mailbox = _mailbox(core.launch, gm, slot * BLOCK)
     core.control(name, frame, log.DRAIN)
     reason = "its last signal to be consumed" if sets else f"the signal of block {sender}"
     providers = [sender] if not sets and 0 <= sender < core.launch.blocks else []
-    _wait(
+    wait_for(
         core,
         name,
         frame,
