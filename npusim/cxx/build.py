@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -186,8 +186,11 @@ def _flags(compiler: str, toolkit: Path, chip: Chip, options: Options) -> list[s
     return [*_COMMON, *_USERS, *own, *(f"-D{macro}" for macro in macros), *(f"-I{folder}" for folder in folders)]
 
 
-def build(units: Sequence[str], chip: Chip, options: Options) -> Path:
-    """The library made of these texts, each of which includes the user's files."""
+def build(units: Sequence[str], chip: Chip, options: Options, rewrite: Callable[[str], str] = str) -> Path:
+    """The library made of these texts, each of which includes the user's files.
+
+    `rewrite` changes a text once it is preprocessed. What it depends on must be in the text, which is the cache's key.
+    """
     compiler = find_compiler()
     if compiler is None:
         wanted = os.environ.get("NPUSIM_CXX") or "g++ or clang++"
@@ -202,7 +205,11 @@ def build(units: Sequence[str], chip: Chip, options: Options) -> Path:
             return library
     with _workshop() as workshop:
         files = sorted(
-            {file for n, unit in enumerate(units) for file in _compile(compiler, flags, unit, workshop / str(n))}
+            {
+                file
+                for n, unit in enumerate(units)
+                for file in _compile(compiler, flags, unit, workshop / str(n), rewrite)
+            }
         )
         library = toolkit / f"{digest(key, _contents(files))}.so"
         objects = [*sorted(workshop.glob("*.o")), toolkit / "bridge.o"]
@@ -213,13 +220,13 @@ def build(units: Sequence[str], chip: Chip, options: Options) -> Path:
     return library
 
 
-def _compile(compiler: str, flags: list[str], unit: str, stem: Path) -> set[str]:
+def _compile(compiler: str, flags: list[str], unit: str, stem: Path, rewrite: Callable[[str], str]) -> set[str]:
     """Gives the user's files that went into the object."""
     source, expanded = stem.with_suffix(".cpp"), stem.with_suffix(".ii")
     source.write_bytes(os.fsencode(unit))
     _preprocess(compiler, flags, source, expanded)
     text = os.fsdecode(expanded.read_bytes())
-    expanded.write_bytes(os.fsencode(rewrite_launches(text)))
+    expanded.write_bytes(os.fsencode(rewrite_launches(rewrite(text))))
     _run(compiler, *flags, "-c", expanded, "-o", stem.with_suffix(".o"))
     files = map(users_path, set(re.findall(r'^# \d+ "(.+)" 1$', text, re.MULTILINE)))
     return {file for file in files if file and os.path.isfile(file)}

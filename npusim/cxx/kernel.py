@@ -21,7 +21,7 @@ from npusim.chips import Chip
 from npusim.cxx import tiling
 from npusim.cxx.addresses import AddressSpace, room_for
 from npusim.cxx.block import Block
-from npusim.cxx.build import Options, build, including, read_source
+from npusim.cxx.build import Options, build, digest, including, read_source
 from npusim.cxx.library import Library, open_library
 from npusim.cxx.operator_folder import OperatorFolder
 from npusim.cxx.source import closing, without_comments
@@ -134,11 +134,13 @@ class Kernel:
     """`kernel[blocks](...)` or `kernel[blocks, stream](...)` launches it. It is built for each chip on first use."""
 
     def __init__(
-        self, files: list[Path], entry: str, options: Options, structs: str, tiling_key: int | None, auto_sync: bool
+        self, files: list[Path], entry: str, options: Options, host_code: str, tiling_key: int | None, auto_sync: bool
     ) -> None:
         self.name, self._entry, self._options = entry.split("<")[0], entry, options
         self._tiling_key, self._auto_sync = tiling_key, auto_sync
-        self._text = '#include "kernel_operator.h"\n' + structs + "".join(map(including, files))
+        self._text = f'#include "kernel_operator.h"\n{tiling.STRUCTS_GO_HERE} // {digest(host_code)}\n'
+        self._text += "".join(map(including, files))
+        self._add_structs = partial(tiling.add_host_structs, host_code, self.name)
         self._names = _parameter_names("\n".join(map(read_source, files)), self.name)
         self._libraries: dict[Hashable, Library] = {}
 
@@ -148,7 +150,7 @@ class Kernel:
         if key not in self._libraries:
             entry = f'extern "C" void npusim_entry(void*) {{ npusim::enter(&{self._entry}); }}\n'
             self._libraries[key] = open_library(
-                build([self._text + tiling.filler(fields) + entry], chip, self._options)
+                build([self._text + tiling.filler(fields) + entry], chip, self._options, self._add_structs)
             )
         return self._libraries[key]
 
@@ -211,13 +213,12 @@ def load(
         if name.startswith("DTYPE_"):
             macros.setdefault(f"ORIG_{name}", f"DT_{_TYPE_CODES.get(value, value.removesuffix('_t').upper())}")
     folders = [*([include] if isinstance(include, str | os.PathLike) else include), files[-1].absolute().parent]
-    kernel_code, host_code, name = without_comments("\n".join(map(read_source, files))), "", entry
+    host_code = ""
     if operator := OperatorFolder.around(files[-1]):
-        kernel_code, host_code, name = operator.kernel_code, operator.host_code, operator.name
+        host_code = operator.host_code
         folders.append(operator.include_folder())
     if tiling_header:
         host_code = without_comments(read_source(Path(tiling_header)))
-    structs = tiling.host_structs(host_code, kernel_code, name)
     entry += f"<{', '.join(map(_spelled, template))}>" if template else ""
     options = Options(macros | {"NPUSIM_LOADED": 1}, folders)
-    return Kernel(files, entry, options, structs, tiling_key, auto_sync)
+    return Kernel(files, entry, options, host_code, tiling_key, auto_sync)

@@ -27,14 +27,13 @@ class OperatorFolder:
         self.name = kernel_folder.parent.name
         # The kernel folders of this operator and of all that it includes, by their installed names.
         self._installed = {self.name: kernel_folder}
-        texts, waiting = [], [kernel_folder]
+        waiting = [kernel_folder]
         while waiting:
-            texts.append(_code(waiting.pop(), "*.h", "*.hpp", "*.cpp"))
-            for name in sorted(set(_OTHER_OPERATOR.findall(texts[-1])) - self._installed.keys()):
+            code = _code(waiting.pop(), "*.h", "*.hpp", "*.cpp")
+            for name in sorted(set(_OTHER_OPERATOR.findall(code)) - self._installed.keys()):
                 if found := self._find(kernel_folder, name):
                     self._installed[name] = found
                     waiting.append(found)
-        self.kernel_code = without_comments("\n".join(texts))
 
     @classmethod
     def around(cls, source: Path) -> OperatorFolder | None:

@@ -8,16 +8,22 @@ from typing import Any
 
 from npusim.errors import InputError
 
+STRUCTS_GO_HERE = "struct NpusimHostStructs;"
 _DEFINITION = re.compile(r"BEGIN_TILING_DATA_DEF\s*\(\s*(\w+)\s*\)(.*?)END_TILING_DATA_DEF", re.DOTALL)
 _FIELD = re.compile(r"TILING_DATA_FIELD_DEF(?:_ARR|_STRUCT)?\s*\(([^;\n]*)\)")
 _CONSTANT = re.compile(r"\bconst(?:expr)?\s+(?:static\s+)?\w+\s+(\w+)\s*=\s*([^;]+);|#define\s+(\w+)[ \t]+(.+)")
 
 
-def host_structs(host_code: str, kernel_code: str, operator: str) -> str:
+def add_host_structs(host_code: str, operator: str, preprocessed: str) -> str:
+    before, _, kernel_code = preprocessed.partition(STRUCTS_GO_HERE)
+    return before + _host_structs(host_code, kernel_code, operator) + kernel_code
+
+
+def _host_structs(host_code: str, kernel_code: str, operator: str) -> str:
     """C++ for the BEGIN_TILING_DATA_DEF blocks that the kernel uses and does not define itself."""
     constants = {found[1] or found[3]: found[2] or found[4] for found in _CONSTANT.finditer(host_code)}
     bodies = dict(reversed(_DEFINITION.findall(host_code)))
-    default = None if "REGISTER_TILING_DEFAULT" in kernel_code else _default_struct(host_code, bodies, operator)
+    default = None if "using NpusimTilingData" in kernel_code else _default_struct(host_code, bodies, operator)
     known, lines = set(re.findall(r"\b(?:struct|class)\s+(\w+)\s*[{:]", kernel_code)), []
 
     def resolved(expression: str, depth: int = 8) -> str:
@@ -33,11 +39,11 @@ def host_structs(host_code: str, kernel_code: str, operator: str) -> str:
             for kind, *sizes, field in (re.split(r"\s*,\s*", each.strip()) for each in _FIELD.findall(bodies[name])):
                 define(kind)
                 members.append(f"{kind} {field}{''.join(f'[{resolved(size)}]' for size in sizes)};")
-            lines.append(f"struct {name} {{ {' '.join(members)} }};\n")
+            lines.append(f"struct {name} {{ {' '.join(members)} }};")
 
     for name in sorted(bodies.keys() & {default, *re.findall(r"\w+", kernel_code)}):
         define(name)
-    return "".join(lines) + (f"using NpusimTilingData = {default};\n" if default in bodies else "")
+    return "".join(lines) + (f"using NpusimTilingData = struct {default};" if default else "")
 
 
 def _default_struct(host_code: str, bodies: Mapping[str, str], operator: str) -> str | None:
