@@ -7,6 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from npusim.checks.races import elements
+from npusim.checks.rounding import exact_length
+from npusim.chips import Chip
 from npusim.dtypes import DataType
 from npusim.machine.gm import Window
 from npusim.machine.lanes import BLOCK, Footprint, round_up
@@ -34,6 +36,7 @@ class Reach(NamedTuple):
     end: int
     lo: int
     hi: int
+    has_gaps: bool = False
 
 
 def _amount(size: int, dtype: DataType) -> str:
@@ -41,7 +44,7 @@ def _amount(size: int, dtype: DataType) -> str:
 
 
 def _picture(name: str, reach: Reach, dtype: DataType) -> list[str]:
-    edges = sorted({reach.start, reach.end, *(edge for edge in reach[2:] if reach.start < edge < reach.end)})
+    edges = sorted({reach.start, reach.end, *(edge for edge in (reach.lo, reach.hi) if reach.start < edge < reach.end)})
     title = name[:24]
     margin = max(len(title), len("element")) + 2
     rows = [text.ljust(margin) for text in ("element", title, "byte")]
@@ -53,6 +56,27 @@ def _picture(name: str, reach: Reach, dtype: DataType) -> list[str]:
         rows[1] += "|" + (caption if len(caption) + 4 < width else "").center(width - 1, "=" if inside else "x")
         rows[2] += str(start).ljust(width)
     return [rows[0] + str(-(-reach.end // dtype.size)), rows[1] + "|     = inside, x outside", rows[2] + str(reach.end)]
+
+
+def _how_to_fit(op: Op, param: Param, reach: Reach, size: int) -> str:
+    room, span = (reach.hi - reach.start) // size, plural(-(-(reach.end - reach.start) // size), "element")
+    if room <= 0:
+        return "check the offset: the access starts beyond the end"
+    fits = f"only {plural(room, 'element')} fit from this offset"
+    if op.name == "DataCopyPad" and not (op.gm and param == op.gm.param):
+        return (
+            f"in UB each burst is padded to whole 32-byte blocks and strides count such blocks, so the copy spans "
+            f"{span}, but {fits}: copy less, or make the tensor larger"
+        )
+    if reach.has_gaps:
+        unit = " (DataCopyParams counts lengths and gaps in 32-byte blocks)" * (op.name == "DataCopy")
+        return (
+            f"with its gaps the access spans {span}, but {fits}: check the strides or offsets{unit}, "
+            "or make the tensor larger"
+        )
+    if op.name == "DataCopy" and room * size % BLOCK:
+        fits += f", and DataCopy moves multiples of {BLOCK // size}"
+    return f"{fits}: shorten the access, or make the tensor larger"
 
 
 def _overrun(
@@ -67,9 +91,7 @@ def _overrun(
     else:
         rule, where = "past", f"{_amount(reach.end - max(reach.hi, reach.start), dtype)} past the end of"
         valid = f"the last valid one is {reach.hi // size - 1}" if reach.hi > reach.lo else "it is empty"
-        room = (reach.hi - reach.start) // size
-        advice = f"only {plural(room, 'element')} fit from this offset: shorten the access, or make the tensor larger"
-        advice = advice if room > 0 else "check the offset: the access starts beyond the end"
+        advice = _how_to_fit(op, param, reach, size)
     labels = [Label(op.site, f"{verb} {elements(reach.start // size, (reach.end - 1) // size)}; {valid}", param)]
     if count:
         labels.append(Label(op.site, f"{count.param.name} = {count.value} ({count.value * size} bytes)", count.param))
@@ -90,7 +112,8 @@ def ub_overrun(op: Op, param: Param, is_write: bool, place: Place, footprint: Fo
     buffer = place.buffer
     leaves_buffer = footprint.lo < buffer.address or footprint.hi > buffer.end
     end = buffer.end if leaves_buffer else place.end
-    reach = Reach(*(edge - buffer.address for edge in (footprint.lo, footprint.hi, buffer.address, end)))
+    start, stop = footprint.lo - buffer.address, footprint.hi - buffer.address
+    reach = Reach(start, stop, 0, end - buffer.address, footprint.runs is not None)
     fault = _overrun(op, param, is_write, place.dtype, reach, count, "error" if leaves_buffer else "warning")
     size = buffer.end - buffer.address
     text = f"`{buffer.name}` has {size} bytes ({size // place.dtype.size} {place.dtype}) at UB {buffer.address:#06x}"
@@ -103,13 +126,14 @@ def ub_overrun(op: Op, param: Param, is_write: bool, place: Place, footprint: Fo
     return fault
 
 
-def gm_overrun(op: Op, window: Window, start: int, count: Count | None) -> Fault:
+def gm_overrun(op: Op, window: Window, start: int, count: Count | None, chip: Chip) -> Fault:
     """An error if the access leaves the allocation; a warning if only the size given to SetGlobalBuffer."""
     assert op.gm
     allocation, dtype, is_write, end = window.allocation, window.dtype, op.gm.is_write, start + op.gm.span
     leaves_allocation = start < 0 or end > allocation.size
     limit = allocation.size if leaves_allocation else window.end
-    reach = Reach(*(edge - window.start for edge in (start, end, 0, limit)))
+    base = window.start
+    reach = Reach(start - base, end - base, -base, limit - base, op.gm.bursts > 1)
     fault = _overrun(op, op.gm.param, is_write, dtype, reach, count, "error" if leaves_allocation else "warning")
     offset = f" from element {window.start // dtype.size}" if window.start else ""
     text = f"`{op.site.name(op.gm.param)}` views `{allocation.name}`{offset}, "
@@ -126,22 +150,24 @@ def gm_overrun(op: Op, window: Window, start: int, count: Count | None) -> Fault
             "and DataCopy moves whole 32-byte blocks, so this looks like a tail that was rounded up",
             f"count = {left} is no fix: DataCopy would round down to {left - dropped} and drop {dropped}",
         ]
-        exact = _before_rounding(op.site.argument(count.param))
-        fault.help = f"DataCopyPad takes the exact length, in bytes ({remaining} here)"
-        fault.fix = _use_pad(op.site, is_write, _times(exact, dtype.size) if exact else str(remaining))
+        fault.help, fault.fix = _tail_advice(op.site, count, left, dtype, is_write, chip)
     return fault
 
 
-def _before_rounding(count: ast.expr | None) -> ast.expr | None:
-    """`n`, if the count is written `(n + 7) // 8 * 8` or `(n + LANES - 1) // LANES * LANES`."""
-    match count:
-        case ast.BinOp(ast.BinOp(padded, ast.FloorDiv(), _), ast.Mult(), _):
-            match padded:
-                case ast.BinOp(ast.BinOp(exact, ast.Add(), _), ast.Sub(), ast.Constant(1)):
-                    return exact
-                case ast.BinOp(exact, ast.Add(), ast.Constant()):
-                    return exact
-    return None
+def _tail_advice(
+    site: Site, count: Count, left: int, dtype: DataType, is_store: bool, chip: Chip
+) -> tuple[str, Edit | None]:
+    """The room that is left holds for this block and iteration alone, so it never goes into an edit."""
+    if "DataCopyPad" in chip.lacks:
+        lanes = BLOCK // dtype.size
+        return (
+            f"the {chip.name} copies only whole blocks: allocate the array with room for a multiple of {lanes} "
+            "elements from this offset, or start the last copy earlier so that it ends where the array does"
+        ), None
+    advice = f"DataCopyPad takes the exact length, in bytes ({left * dtype.size} here)"
+    if exact := exact_length(site, site.argument(count.param), left):
+        return advice, _use_pad(site, is_store, _times(exact, dtype.size))
+    return f"if the offset is right, copy only what is left, worked out for each block and iteration: {advice}", None
 
 
 def _times(count: ast.expr, size: int) -> str:

@@ -40,7 +40,7 @@ def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> Non
     def race(earlier: Side, later: Side, allocation: Allocation) -> Fault:
         if earlier.block == later.block:
             return pipe_race(earlier, later, used_flags, [])
-        return core_race(earlier, later, allocation.name)
+        return core_race(earlier, later, allocation.name, launch.cache.chip)
 
     for allocation in allocations:
         lo, hi = allocation.address, allocation.address + allocation.size
@@ -54,9 +54,8 @@ def check_global_memory(launch: Launch, shared: Array, used_flags: Array) -> Non
         pairs = np.column_stack([conflicts[racing, 0], racing, conflicts[racing, 1]])
         _report(launch, allocation, records, pairs, race)
         if accesses.cached.any():
-            line = launch.cache.chip.cache_line
             raced = np.isin(np.arange(len(records)), pairs[:, :2])
-            for stale, describe in scalar_cache.find_stale(accesses, remote, flushes, lo, hi, line):
+            for stale, describe in scalar_cache.find_stale(accesses, remote, flushes, lo, hi, launch.cache.chip):
                 _report(launch, allocation, records, stale[~raced[stale[:, :2]].all(axis=1)], describe)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npusim.checks import ordering as column
+from npusim.chips import Chip
 from npusim.dtypes import Array
 from npusim.machine import log
 from npusim.machine.log import LANE_NAMES, PIPE_NAMES, Access, Op, OpTable, S, V
@@ -94,11 +95,21 @@ def pipe_race(earlier: Side, later: Side, used_flags: Array, picture: list[str])
     )
 
 
-def core_race(earlier: Side, later: Side, tensor: str) -> Fault:
+def _how_to_order_cores(asc: str, both_write: bool, chip: Chip) -> str:
+    workspaces = "gm_workspace, ub_workspace" if "hardware SyncAll" in chip.lacks else ""
+    meet = f"have every block call `{asc}sync_all({workspaces})`"
+    if not both_write:
+        flag = "" if "cross-core flags" in chip.lacks else ", or use a cross-core flag"
+        return f"{meet} between the write and the read{flag}"
+    how = "DataCopy stores whole 32-byte blocks, so split the work at those"
+    how = how if "DataCopyPad" in chip.lacks else "DataCopyPad stores an exact length"
+    return f"give each block its own bytes ({how}), make both writes atomic, or {meet} between them"
+
+
+def core_race(earlier: Side, later: Side, tensor: str, chip: Chip) -> Fault:
     # Which block ran first is chance, so both orders of two sites are one finding, shown at the lower one.
     if earlier.op.site.line > later.op.site.line:
         earlier, later = later, earlier
-    asc = later.op.site.prefix
     both_write = earlier.is_write and later.is_write
     action = "both write" if both_write else "write and read" if earlier.is_write else "read and write"
     return Fault(
@@ -108,10 +119,7 @@ def core_race(earlier: Side, later: Side, tensor: str) -> Fault:
         f"({hazard_name(earlier, later)})",
         [later.label(f"block {later.block}"), earlier.label(f"block {earlier.block}")],
         notes=["cores run side by side, and flags and barriers order only the pipes of one core"],
-        help="give each block its own bytes (DataCopyPad stores an exact length), make both writes atomic, "
-        f"or have every block call `{asc}sync_all()` between them"
-        if both_write
-        else f"have every block call `{asc}sync_all()` between the write and the read, or use a cross-core flag",
+        help=_how_to_order_cores(later.op.site.prefix, both_write, chip),
         pipe=later.op.pipe_name,
     )
 

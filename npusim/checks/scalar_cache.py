@@ -14,6 +14,7 @@ import numpy as np
 
 from npusim.checks.races import Side, pair_rule
 from npusim.checks.sweep import NEVER, Accesses, Remote, find_conflicts
+from npusim.chips import Chip
 from npusim.dtypes import Array
 from npusim.machine.gm import Allocation
 from npusim.machine.log import READS, S
@@ -21,10 +22,10 @@ from npusim.report.faults import Fault
 
 
 def find_stale(
-    accesses: Accesses, remote: Remote, flushes: Array, lo: int, hi: int, line: int
+    accesses: Accesses, remote: Remote, flushes: Array, lo: int, hi: int, chip: Chip
 ) -> Iterator[tuple[Array, Callable[[Side, Side, Allocation], Fault]]]:
     """Rows of (earlier access, later access, address), each batch with the function that describes it."""
-    cached = np.flatnonzero(accesses.cached)
+    cached, line = np.flatnonzero(accesses.cached), chip.cache_line
     lines, blocks, rows = accesses.address[cached] // line, accesses.block[cached], accesses.end[cached]
     flushed = _next_flush(blocks, lines, rows, flushes, line)
     # Accesses are in row order, so the first of each stay is the one that loaded the line.
@@ -53,12 +54,12 @@ def find_stale(
     )
     _, first_stores = np.unique(stay[is_store[cached]], return_index=True)
     writers = np.union1d(cached[is_store[cached]][first_stores], np.flatnonzero(is_store & (accesses.cached == 0)))
-    yield conflicts(writers, load, whole_lines), partial(_lost_update, line)
+    yield conflicts(writers, load, whole_lines), partial(_lost_update, chip)
 
     stale = conflicts(
         own, np.where(is_store, own, load), accesses._replace(end=np.where(is_store, flush, accesses.end))
     )
-    yield stale[~is_store[stale[:, :2]].all(axis=1)], _stale_read
+    yield stale[~is_store[stale[:, :2]].all(axis=1)], partial(_stale_read, chip)
 
 
 def _pack(major: Array, minor: Array) -> Array:
@@ -88,15 +89,26 @@ def _is_cached(side: Side) -> bool:
     return bool(side.op.gm and side.op.gm.cached)
 
 
-def flush_call(side: Side) -> str:
+def flush_advice(chip: Chip, *flushes: tuple[Side, str]) -> str:
+    """Help that asks for each side's flush at its place, or for what a chip with no flush can do instead."""
+    if "DataCacheCleanAndInvalid" in chip.lacks:
+        return (
+            f"the {chip.name} cannot flush this cache: use `get_value` and `set_value` on a tensor in UB, "
+            "and move it to or from GM with DataCopy"
+        )
+    return "; and ".join(f"call `{_flush_call(side)}` {where}" for side, where in flushes)
+
+
+def _flush_call(side: Side) -> str:
     asc = side.op.site.prefix
     tensor = side.op.site.name(side.param) if side.param else "tensor"
     return f"{asc}data_cache_clean_and_invalid({asc}CacheLine.ENTIRE_DATA_CACHE, {tensor})"
 
 
-def _lost_update(line: int, earlier: Side, later: Side, allocation: Allocation) -> Fault:
+def _lost_update(chip: Chip, earlier: Side, later: Side, allocation: Allocation) -> Fault:
     store, other = (later, earlier) if _is_cached(later) else (earlier, later)
-    same_core = store.block == other.block
+    same_core, line = store.block == other.block, chip.cache_line
+    copy = "DataCopy, in 32-byte blocks of its own" if "DataCopyPad" in chip.lacks else "DataCopyPad, which is exact"
     victim = f"its own {other.op.name}" if same_core else f"the {other.op.name} of block {other.block}"
     return Fault(
         "stale-cache",
@@ -108,26 +120,25 @@ def _lost_update(line: int, earlier: Side, later: Side, allocation: Allocation) 
             "SetValue on GM loads the whole line into the core's private cache and later stores all of it, "
             "so the bytes that it did not set go back as they were"
         ],
-        help=f"flush the line between the two, with `{flush_call(store)}`"
+        help=flush_advice(chip, (store, "between the two"))
         if same_core
-        else f"give each block whole {line}-byte lines, or store from UB with DataCopyPad, which is exact; "
-        "flushing does not help",
+        else f"give each block whole {line}-byte lines, or store from UB with {copy}; flushing does not help",
         pipe=store.op.pipe_name,
     )
 
 
-def _stale_read(earlier: Side, later: Side, allocation: Allocation) -> Fault:
+def _stale_read(chip: Chip, earlier: Side, later: Side, allocation: Allocation) -> Fault:
     write, read = (earlier, later) if earlier.is_write else (later, earlier)
     causes = ["the store may still be in the writer's cache"] * _is_cached(write)
     causes += ["the reader may still hold the line from before the write"] * _is_cached(read)
-    cures = [f"call `{flush_call(write)}` after the store and before the sync"] * _is_cached(write)
-    cures += [f"call `{flush_call(read)}` after the sync and before the read"] * _is_cached(read)
+    cures = [(write, "after the store and before the sync")] * _is_cached(write)
+    cures += [(read, "after the sync and before the read")] * _is_cached(read)
     return Fault(
         "stale-cache",
         f"read {pair_rule(earlier, later)}",
         f"{read.op.name} may see old data in {read.extent} of `{allocation.name}`: {', or '.join(causes)}",
         [read.label(f"block {read.block}"), write.label(f"block {write.block}")],
         notes=["GetValue and SetValue on GM use a private cache; syncs give order, but never make it coherent"],
-        help="; and ".join(cures),
+        help=flush_advice(chip, *cures),
         pipe=read.op.pipe_name,
     )

@@ -9,8 +9,9 @@ import numpy as np
 
 from npusim.checks.cross_core import Signals
 from npusim.checks.races import Side
-from npusim.checks.scalar_cache import flush_call
+from npusim.checks.scalar_cache import flush_advice
 from npusim.checks.spin_loops import spin_loop
+from npusim.chips import Chip
 from npusim.dtypes import Array
 from npusim.machine import log
 from npusim.machine.launch import Launch
@@ -30,7 +31,8 @@ def check_pollers(launch: Launch, shared: Array, signals: Signals) -> None:
     for number, first, count in zip(*np.unique(tries["op"], return_index=True, return_counts=True), strict=True):
         op = table.records[number]
         if op.gm and op.gm.cached and (loop := spin_loop(op.site)) and not loop.may_flush:
-            launch.findings.add(("poll", op.site), partial(_unflushed_poll, op), int(tries["block"][first]), int(count))
+            describe = partial(_unflushed_poll, launch.cache.chip, op)
+            launch.findings.add(("poll", op.site), describe, int(tries["block"][first]), int(count))
 
 
 def check_writers(launch: Launch, shared: Array, signals: Signals) -> None:
@@ -53,7 +55,8 @@ def check_writers(launch: Launch, shared: Array, signals: Signals) -> None:
         elif op.kind == log.ACQUIRE or address in tried[block]:
             for held, store in dirty[block].items():
                 if poll := next((poll for poller, poll in pollers[held].items() if poller != block), None):
-                    launch.findings.add(("flag", store.site), partial(_unflushed_flag, store, poll, op), block)
+                    describe = partial(_unflushed_flag, launch.cache.chip, store, poll, op)
+                    launch.findings.add(("flag", store.site), describe, block)
         if op.gm and op.gm.polls:
             tried[block].add(address)
             for polled in range(address // line, (address + op.gm.length - 1) // line + 1):
@@ -65,24 +68,24 @@ def _side(op: Op) -> Side:
     return Side(op, op.gm.param, op.gm.is_write, "")
 
 
-def _unflushed_poll(op: Op) -> Fault:
+def _unflushed_poll(chip: Chip, op: Op) -> Fault:
     return Fault(
         "stale-cache",
         "poll",
         f"the loop polls {_side(op).name} without flushing the scalar cache, so it may never see it change",
         [Label(op.site, "after the first read, this is served from the core's private cache")],
-        f"call `{flush_call(_side(op))}` in the loop",
+        flush_advice(chip, (_side(op), "in the loop")),
         pipe=op.pipe_name,
     )
 
 
-def _unflushed_flag(store: Op, poll: Op, wait: Op) -> Fault:
+def _unflushed_flag(chip: Chip, store: Op, poll: Op, wait: Op) -> Fault:
     labels = {wait.site: "the writer waits here, with no flush since", poll.site: "another block polls it here"}
     return Fault(
         "stale-cache",
         "flag",
         f"the store to {_side(store).name} may stay in the writer's cache, so the block that polls it may wait forever",
         [Label(store.site, "this only dirties the core's private cache"), *map(Label, labels, labels.values())],
-        f"call `{flush_call(_side(store))}` right after the store",
+        flush_advice(chip, (_side(store), "right after the store")),
         pipe=store.pipe_name,
     )

@@ -46,7 +46,7 @@ def check_global(core: Core, op: log.Op, pointer: GlobalPointer, start: int, cou
     window, end = pointer.window, start + op.gm.span
     is_inside = start >= 0 and end <= window.allocation.size
     if not is_inside or end > window.end:
-        core.report((op.site, is_inside, start < 0), partial(bounds.gm_overrun, op, window, start, count))
+        core.report((op.site, is_inside, start < 0), partial(bounds.gm_overrun, op, window, start, count, core.chip))
     if is_inside and op.gm.polls:
         polls.poll(core, op, window.allocation, start)
     if window.allocation.fresh and op.gm.use == log.WRITES:

@@ -47,7 +47,10 @@ error[out-of-bounds]: DataCopy writes 8 elements (16 bytes) past the end of `z_g
 """)
 
 
-@pytest.mark.parametrize(("count", "kind"), [("(tail + 15) // 16 * 16", "out-of-bounds"), ("tail", "misaligned")])
+ROUNDED = "(tail + 15) // 16 * 16", "(tail + 16 - 1) // 16 * 16", "asc.ceildiv(tail, 16) * 16", "(tail + 15) & ~15"
+
+
+@pytest.mark.parametrize(("count", "kind"), [*((count, "out-of-bounds") for count in ROUNDED), ("tail", "misaligned")])
 def test_the_suggested_copy_clears_the_finding(count, kind, tmp_path):
     lines = TAIL.replace("COUNT", count).splitlines()
     (tmp_path / "before.py").write_text("\n".join(lines))
@@ -116,3 +119,28 @@ def test_ub_addresses_need_alignment_and_gm_addresses_do_not():
     assert finding.kind == "misaligned"
     assert "12 bytes past" in finding.message
     assert "such as 0 or 8" in finding.help
+
+
+@pytest.mark.parametrize("count", ["240", "(tail + 8) // 16 * 16", "(n - 765 + 15) // 16 * 16"])
+def test_no_edit_is_offered_without_the_exact_length(count, tmp_path):
+    (tmp_path / "tail.py").write_text(TAIL.replace("COUNT", count))
+    (finding,) = run_target(tmp_path / "tail.py", tmp_path)[1]["findings"]
+    assert finding["fix"] is None
+    assert "for each block and iteration" in finding["help"]
+
+
+@pytest.mark.parametrize(
+    ("access", "words"),
+    [
+        (lambda x, t: asc.data_copy(t, x, asc.DataCopyParams(2, 1, 2, 0)), "with its gaps the access spans 32"),
+        (lambda x, t: asc.duplicate(t, 0.0, 8, 2, 1, 2), "with its gaps the access spans 24"),
+        (lambda x, t: asc.data_copy(t, x[20:], 16), "DataCopy moves multiples of 8"),
+        (
+            lambda x, t: asc.data_copy_pad(t, x, asc.DataCopyExtParams(3, 20), asc.DataCopyPadParams()),
+            "padded to whole 32-byte blocks",
+        ),
+    ],
+)
+def test_the_help_counts_gaps_and_padding(access, words):
+    (finding,) = run(lambda x: access(x, local(64, 16)), np.zeros(24, np.float32)).findings
+    assert words in finding.help
