@@ -20,7 +20,7 @@ from npusim.machine.launch import Launch
 from npusim.machine.tasks import Outcome
 from npusim.report.findings import Report
 from npusim.report.source import Site
-from npusim.report.trace import LaunchTrace, Placement
+from npusim.report.trace import MOST_VALUE_BYTES, LaunchTrace, Placement
 from npusim.timing.recorder import Recorder
 
 DEFAULT_TIME_LIMIT = 30.0
@@ -39,7 +39,8 @@ class Device:
     on_error: "raise" (the default) raises KernelFault for an error finding once the host has waited for its task,
         at the latest at the end of the `with` block; "collect" only adds it to `report`.
     auto_sync: False turns the compiler's auto-sync off for every kernel.
-    trace: keep each launch's instructions in `traces`.
+    trace: keep each launch's instructions in `traces`; a number says how many at most.
+    values_of_block: trace, and also record what this block's instructions read and write, for the HTML report.
     profile: give the first launches' summaries a `profile`, with advice.
     time_limit: CPU seconds for which a launch may run with no block finishing.
     """
@@ -57,7 +58,8 @@ class Device:
         *,
         on_error: Literal["raise", "collect"] | None = None,
         auto_sync: bool = True,
-        trace: bool = False,
+        trace: bool | int = False,
+        values_of_block: int | None = None,
         profile: bool = False,
         time_limit: float | None = None,
     ) -> None:
@@ -71,18 +73,24 @@ class Device:
             raise InputError(f'on_error must be "raise" or "collect", not {on_error!r}')
         if not time_limit > 0:
             raise InputError(f"the time limit must be a positive number of seconds, not {time_limit!r}")
+        if trace < 0:
+            raise InputError(f"trace must be True, False or a number of instructions, not {trace!r}")
+        if values_of_block is not None and (type(values_of_block) is not int or values_of_block < 0):
+            raise InputError(f"values are recorded for one block: give its number, such as 0, not {values_of_block!r}")
         self.chip = chip if isinstance(chip, Chip) else load_chip(str(chip or DEFAULT_CHIP))
         self._is_chip_chosen = chip is not None
         self.on_error, self.auto_sync, self.time_limit = on_error, auto_sync, time_limit
         self.profile = profile
         self.report = Report()
-        self.traces: list[LaunchTrace] = []
+        self.traces = self.report.traces
         # Called now and then during a launch with the kernel's name, the finished blocks and all blocks.
         self.on_progress: Callable[[str, int, int], None] | None = outer.on_progress if outer else None
         # Each is shown every launch's kernel and arguments.
         self.inspectors: list[Callable[..., Any]] = list(outer.inspectors) if outer else []
         self.dispatcher = Dispatcher(self)
-        self._trace_room = MOST_TRACED_ROWS if trace else None
+        trace = trace or values_of_block is not None
+        self._trace_room = MOST_TRACED_ROWS if trace is True else trace or None
+        self._values_of_block, self._value_room = values_of_block, MOST_VALUE_BYTES
         self._cache: DecodeCache | None = None
 
     def __enter__(self) -> Self:
@@ -128,7 +136,7 @@ class Device:
         auto_sync = auto_sync and all(device.auto_sync for device in self._audience)
         launch = Launch(cache, site, blocks, memory, auto_sync, self.time_limit)
         room = self.trace_room
-        recorder = None if room is None else Recorder(cache.table, memory, room)
+        recorder = None if room is None else Recorder(cache, memory, room)
         profiles = any(each.profile and len(each.report.launches) < MOST_PROFILES for each in self._audience)
         analysis, outcome = Analysis(launch, recorder, profiles), Outcome(launch.findings.report, cores=launch.cores)
 
@@ -138,7 +146,8 @@ class Device:
                 self.on_progress(kernel, launch.finished_blocks, blocks)
 
         try:
-            launch.run(body, consume)
+            with self._recording_values(launch, recorder):
+                launch.run(body, consume)
         except Exception as error:
             outcome.error = error
         launch.flush()
@@ -153,6 +162,19 @@ class Device:
         if not (outcome.error or launch.ran_away or cache.is_crowded):
             self._cache = cache
         return outcome
+
+    @contextmanager
+    def _recording_values(self, launch: Launch, recorder: Recorder | None) -> Iterator[None]:
+        asker = next((each for each in self._audience if each._values_of_block is not None), None)
+        if not (asker and recorder) or asker._values_of_block is None or asker._value_room <= 0:
+            yield
+            return
+        from npusim.machine.values import ValueRecorder
+
+        with ValueRecorder(launch, asker._values_of_block, asker._value_room) as values:
+            recorder.patches = values.patches
+            yield
+        asker._value_room = values.room
 
     @property
     def _audience(self) -> list[Device]:
@@ -172,7 +194,9 @@ class Device:
             device.report.merge(report)
 
     def add_trace(self, name: str, outcome: Outcome, placement: Placement) -> None:
-        trace = LaunchTrace(name, self.chip.clock_mhz, outcome.time_us, outcome.events, outcome.dropped, placement)
+        trace = LaunchTrace(
+            name, self.chip.clock_mhz, outcome.time_us, outcome.events, outcome.dropped, placement, outcome.traced
+        )
         for device in self._audience:
             if device._trace_room is not None:
                 device._trace_room = max(device._trace_room - outcome.traced, 0)

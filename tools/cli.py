@@ -52,6 +52,11 @@ def _parser() -> argparse.ArgumentParser:
     graph_command.add_arguments(graph)
     add_options(graph)
 
+    view = commands.add_parser("view", help="make the HTML page of a run that --json saved")
+    view.set_defaults(command=_view)
+    view.add_argument("report", type=Path, help="the file that --json wrote")
+    view.add_argument("--html", "-o", type=Path, metavar="FILE", help="the page (default: REPORT, ending in .html)")
+
     commands.add_parser("list", help="list the bundled programs").set_defaults(command=_list)
     commands.add_parser("chips", help="list the chips").set_defaults(command=_chips)
     calibrate = commands.add_parser("calibrate", help="compare the timing model with published measurements")
@@ -69,6 +74,13 @@ def _parser() -> argparse.ArgumentParser:
     learn.add_argument("target", nargs="?", help="a lesson's number or name; or a folder, or a file to grade")
     learn.add_argument("--time-limit", type=float, default=5, metavar="SECONDS", help="for each launch (default: 5)")
     return parser
+
+
+def _view(options: argparse.Namespace) -> int:
+    from npusim.tools.view import view
+
+    print(view(options.report, options.html))
+    return 0
 
 
 def _list(options: argparse.Namespace) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,12 +12,14 @@ from typing import Any
 from npusim.device import DEFAULT_TIME_LIMIT, MOST_PROFILES, Device
 from npusim.errors import InputError
 from npusim.report.faults import Collector
-from npusim.report.trace import LANES
+from npusim.report.trace import LANES, MOST_VALUE_BYTES
 from npusim.tools.files import check_writable, write_text
 from npusim.tools.progress import ProgressBar
 from npusim.tools.script import INTERRUPTED
 
 MOST_PROFILES_SHOWN = 5
+# What `--json` records when no other option asks for a trace: little enough to cost next to nothing.
+BRIEF_TRACE = 5000
 _LANE_ALIASES = {"S": "SCALAR", "V": "VECTOR"} | {lane: lane for lane in LANES}
 
 
@@ -49,6 +50,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--time-limit", type=float, default=DEFAULT_TIME_LIMIT, metavar="SECONDS", help=limit)
     add = parser.add_argument_group("reports").add_argument
     add("--json", type=_output, metavar="FILE", help="write the findings and timings as JSON")
+    add("--html", type=_output, metavar="FILE", help="write a page with the findings, source, timeline and memory")
+    values = f"for that page, record this block's values and undefined bytes (the first {MOST_VALUE_BYTES >> 20} MiB)"
+    add("--values", type=int, metavar="BLOCK", help=values)
     add("--trace", type=_output, metavar="FILE", help="write a timeline for ui.perfetto.dev")
     add("--profile", action="store_true", help="print where the time goes, and what to change")
     add("--csv", type=_output, metavar="FOLDER", help="write the profile as msprof's CSV files")
@@ -58,8 +62,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_outputs(options: argparse.Namespace, inputs: list[Path]) -> None:
+    if options.values is not None and not (options.html or options.json):
+        raise InputError("--values records for the page, so it needs --html FILE or --json FILE")
     taken = {path.resolve() for path in inputs}
-    for path in filter(None, (options.json, options.trace)):
+    for path in filter(None, (options.json, options.trace, options.html)):
         check_writable(path)
         if path.resolve() in taken:
             raise InputError(f"{path} is named twice, so one file would overwrite the other")
@@ -102,8 +108,13 @@ def _write_profiles(device: Device, options: argparse.Namespace) -> None:
 
 
 def _write_reports(device: Device, options: argparse.Namespace) -> None:
-    if options.json:
-        write_text(options.json, [json.dumps(device.report.to_dict(), indent=2, ensure_ascii=False), "\n"])
+    if options.json or options.html:
+        from npusim.report.html import render_json, render_page, save_run
+
+        run = save_run(device.report, options.values)
+        for path, render in (options.json, render_json), (options.html, render_page):
+            if path:
+                write_text(path, [render(run)])
     if options.trace:
         from npusim.report.perfetto import perfetto_json
 
@@ -124,11 +135,13 @@ def run_session(options: argparse.Namespace, inputs: list[Path], work: Callable[
     """Do `work` on the device that the options describe, report, and give the exit status."""
     options.listing = bool(options.listing or options.core or options.pipe)
     _check_outputs(options, inputs)
+    is_traced = bool(options.listing or options.trace or options.html) or options.values is not None
     device = Device(
         options.chip,
         on_error="collect",
         auto_sync=not options.no_auto_sync,
-        trace=options.listing or bool(options.trace),
+        trace=is_traced or (BRIEF_TRACE if options.json else False),
+        values_of_block=options.values,
         profile=options.profile or bool(options.csv),
         time_limit=options.time_limit,
     )

@@ -6,7 +6,6 @@ log pays nothing. UB is compared with a copy of itself, so no instruction has to
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Self
 
@@ -27,7 +26,7 @@ OVERHEAD = 128
 ALL_UNDEFINED = 0xFF
 
 
-class _ReportingLog(array):  # type: ignore[type-arg]
+class _ReportingLog(list[int]):
     announce: Callable[[Sequence[int]], None]
 
     def append(self, row: int) -> None:
@@ -69,7 +68,7 @@ class ValueRecorder:
         self._scalar_store: int | None = None
 
     def __enter__(self) -> Self:
-        rows, steps = _ReportingLog("q"), _ReportingSteps(self._launch.cache.ready)
+        rows, steps = _ReportingLog(), _ReportingSteps(self._launch.cache.ready)
         rows.announce, steps.announce = self._take_rows, self._close_row
         self._launch.log, self._launch.cache.ready = rows, steps
         return self

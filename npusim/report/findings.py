@@ -9,6 +9,7 @@ import attrs
 
 if TYPE_CHECKING:
     from npusim.report.profile import Profile
+    from npusim.report.trace import LaunchTrace
 
 SCHEMA = 1
 
@@ -109,6 +110,10 @@ class Report:
     launches: list[LaunchSummary] = attrs.Factory(list)
     # Findings that an `# npusim: ignore[kind]` comment keeps out of `findings`.
     silenced: list[Finding] = attrs.Factory(list)
+    # The plans of the graphs that ran, each as `Plan.to_dict` gives it.
+    plans: list[dict[str, Any]] = attrs.Factory(list)
+    # Its device's traces, from which a page draws the timeline. They are no part of `to_dict`.
+    traces: list[LaunchTrace] = attrs.field(factory=list, eq=False, repr=False)
 
     @property
     def errors(self) -> list[Finding]:
@@ -117,6 +122,9 @@ class Report:
     def merge(self, other: Report) -> None:
         """Add another report, folding the findings that this one already has."""
         self.launches += other.launches
+        for plan in other.plans:
+            if plan not in self.plans:
+                self.plans.append(plan)
         for ours, theirs in (self.findings, other.findings), (self.silenced, other.silenced):
             known = {finding.identity(): finding for finding in ours} if theirs else {}
             for finding in theirs:
@@ -126,7 +134,21 @@ class Report:
                     ours.append(attrs.evolve(finding))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **attrs.asdict(self)}
+        return {"schema": SCHEMA, **attrs.asdict(self, filter=lambda field, _: field.name != "traces")}
+
+    def to_html(self) -> str:
+        """One self-contained page. It has a timeline if the report is that of a device with `trace=True`."""
+        from npusim.report.html import render_page, save_run
+
+        return render_page(save_run(self))
+
+    def _repr_html_(self) -> str:
+        from npusim.report.html import notebook_frame
+
+        return notebook_frame(self)
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
 
     def __str__(self) -> str:
         from npusim.report.text import render_report

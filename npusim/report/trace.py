@@ -3,10 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 LANES = "SCALAR", "MTE2", "VECTOR", "MTE3"
 DEFAULT_STREAM = "the default stream"
+# Values are recorded until a device's trace holds this many bytes of them.
+MOST_VALUE_BYTES = 4 << 20
+
+# "scalar" is a run of scalar accesses to UB.
+Action = Literal["work", "scalar", "set", "wait", "barrier"]
+Runs = tuple[tuple[int, int], ...]
+
+
+class Area(NamedTuple):
+    """A buffer of UB, or a kernel's argument in GM. `slot` is a queue buffer's number in its core, or -1."""
+
+    memory: str
+    name: str
+    start: int
+    end: int
+    slot: int = -1
+
+
+class Patch(NamedTuple):
+    """What some bytes hold after an instruction. A set bit of `undefined` marks the same bit of `data`.
+
+    `data` is empty if all is undefined, and `undefined` if nothing is. A GM patch is of the instruction's GM operand.
+    """
+
+    memory: str
+    start: int
+    data: bytes
+    undefined: bytes
 
 
 class Operand(NamedTuple):
@@ -18,6 +46,13 @@ class Operand(NamedTuple):
     end: int
     pieces: int = 1
     is_outside: bool = False
+    area: Area | None = None
+    dtype: str = "uint8"
+    # Counted from `start`: its pieces, if they are several but not too many to list; and what a padded copy fills in.
+    runs: Runs = ()
+    padding: Runs = ()
+    # Where its tensor ends, if that is before the end of its area.
+    limit: int | None = None
 
     @property
     def alignment(self) -> int:
@@ -47,6 +82,15 @@ class Event(NamedTuple):
     sets: int | None = None
     waits: int | None = None
     faults: tuple[str, ...] = ()
+    action: Action = "work"
+    # When the scalar unit handed it to its pipe.
+    issued: int = 0
+    flag: str = ""
+    # For a queue's call: the slot that it is about.
+    slot: int = -1
+    bank_conflict_cycles: int = 0
+    # None if its values were not recorded.
+    patches: tuple[Patch, ...] | None = None
 
     def describe(self) -> str:
         return ", ".join([*map(str, self.operands), *filter(None, [self.detail])])
@@ -78,3 +122,5 @@ class LaunchTrace(NamedTuple):
     # Instructions past the limit of what is recorded.
     dropped: int
     placement: Placement
+    # About how many events it has.
+    size: int = 0

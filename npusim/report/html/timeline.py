@@ -97,7 +97,7 @@ class _Launch:
         data = Instructions(areas=[], shapes=[], rows=[], values=[], activity=self._activity())
         for number, row in self.row_of.items():
             _, position, event = self.kept[number]
-            operands = tuple((o.name, o.is_write, o.end - o.start, o.pieces, *o[7:]) for o in event.operands)
+            operands = tuple(o._replace(start=0, end=o.end - o.start) if o.area else o for o in event.operands)
             call = event.lane, event.name, event.file, event.line
             key = call, event.detail, event.slot, event.bank_conflict_cycles, operands
             shape, _ = shapes.get(key) or shapes.setdefault(key, (len(shapes), self._shape(event)))
@@ -117,10 +117,11 @@ class _Launch:
         return cast(Shape, fields | {"operands": [*map(self._operand, event.operands)]})
 
     def _operand(self, operand: Operand) -> OperandData:
-        assert operand.area
+        # Without an area, all that is known of its memory is what it touches.
+        area = operand.area or Area(operand.memory, operand.name, operand.start, operand.end)
         return OperandData(
             name=operand.name,
-            area=self._areas.setdefault(operand.area, len(self._areas)),
+            area=self._areas.setdefault(area, len(self._areas)),
             is_write=operand.is_write,
             length=operand.end - operand.start,
             pieces=operand.pieces,
