@@ -83,7 +83,7 @@ class Event(NamedTuple):
     waits: int | None = None
     faults: tuple[str, ...] = ()
     action: Action = "work"
-    # When the scalar unit handed it to its pipe.
+    # When the scalar unit handed it to its pipe, or 0 if that is not known.
     issued: int = 0
     flag: str = ""
     # For a queue's call: the slot that it is about.

@@ -103,7 +103,7 @@ class _Launch:
             shape, _ = shapes.get(key) or shapes.setdefault(key, (len(shapes), self._shape(event)))
             if event.sets is not None:
                 sets[event.sets] = row
-            times = event.issued, event.start, event.end
+            times = event.issued or event.start, event.start, event.end
             starts = [operand.start for operand in event.operands]
             data["rows"].append([shape, event.core, event.block, position, *times, sets.get(event.waits, -1), *starts])
             if event.patches is not None:
