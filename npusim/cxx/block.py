@@ -22,6 +22,7 @@ from npusim.cxx.addresses import AddressSpace
 from npusim.cxx.library import describe_crash, site_of
 from npusim.dtypes import DataType
 from npusim.errors import InputError, NotModelledError
+from npusim.isa.group_barrier import GroupBarrier
 from npusim.isa.scalar_access import read_global, write_global
 from npusim.isa.transpose import ADDRESSED
 from npusim.machine.core import running
@@ -99,6 +100,9 @@ class Block:
     def tensor_list(self) -> ListTensorDesc:
         return _TensorList(self)
 
+    def group_barrier(self, workspace: GlobalAddress, arrivers: int, waiters: int) -> GroupBarrier:
+        return GroupBarrier(workspace.allocation, workspace.offset, arrivers, waiters)
+
     def leave_pipe(self) -> None:
         """In C++ a new TPipe just takes over from the one before it."""
         running.core.registers["pipe"] = None
@@ -119,7 +123,10 @@ class Block:
         """Kernels may form a pointer to no device memory, such as an absent input; any access to it is reported."""
         key, offset = self.space.find(address)
         if key in self.allocations:
-            return GlobalAddress(self.allocations[key], dtype, offset)
+            allocation = self.allocations[key]
+            if allocation.dtype is dtypes.uint8 and not allocation.size % dtype.size:
+                allocation.dtype = dtype  # aclrtMalloc gives bytes, but findings should count the kernel's elements.
+            return GlobalAddress(allocation, dtype, offset)
         name = f"{address:#x}, which is no device memory" if address else "nullptr"
         nowhere = Allocation(name, 0, np.empty(0, np.uint8), dtype)
         self._nowhere[nowhere] = address

@@ -145,6 +145,8 @@ class _Function:
         self.name = instruction.name.split()[0].split("<")[0]
         self.names, self.defaults, self.classes = signature(overload)[:3]
         self.is_library = self.key.startswith("adv.")
+        # Its mask and repeat count are deduced: a call keeps their values, and a template gets the vendor's exact types.
+        self.is_binary_repeat = {"src1", "mask", "repeat_times", "repeat_params"} <= set(self.names)
         self.has_type = any({Place, GlobalPlace, DataType} & set(kinds) for kinds in self.classes.values())
 
     def _element(self, name: str) -> str:
@@ -175,6 +177,8 @@ class _Function:
             return [("", name)]
         if name in ("dtype", "pattern"):
             return [("", "npusim::Type<T>{}" if name == "dtype" else "Pattern::value")]
+        if self.is_binary_repeat and name in ("mask", "repeat_times"):
+            return [("M mask", "npusim::Mask(mask)") if name == "mask" else (f"R {name}", f"int64_t({name})")]
         if name == "mask" and tuple in kinds:
             return [("npusim::Mask mask", name)]
         if name in _LISTS:
@@ -198,6 +202,7 @@ class _Function:
             parts.append(f"{_plain_type(self.classes[name][0])} {name}{default}")
         if self.has_type and _TEMPLATE_VALUES.isdisjoint(self.names):
             parts.append("bool = true")
+        parts += ["class M", "class R"] * self.is_binary_repeat
         return f"template <{', '.join(parts)}>" if parts else "inline"
 
     def _order(self) -> list[str]:

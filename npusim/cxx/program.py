@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import sys
 import time
@@ -17,6 +18,7 @@ from npusim.asc.binding import Binding
 from npusim.cxx.addresses import AddressSpace
 from npusim.cxx.block import Block
 from npusim.cxx.build import Options, build, including
+from npusim.cxx.capture import Graph
 from npusim.cxx.library import Library, describe_crash, open_library, site_of
 from npusim.device import current_device
 from npusim.errors import InputError, NotModelledError
@@ -50,6 +52,7 @@ class Host:
         self.objects: list[Any] = [None]
         self._live: dict[DeviceArray, None] = {}
         self._host_blocks: dict[int, Any] = {}
+        self._captures: dict[int, Graph] = {}
         self._error = ctypes.create_string_buffer(b"")
         self._last_launch = time.process_time()
 
@@ -68,6 +71,35 @@ class Host:
 
     def event(self, handle: int) -> runtime.Event:
         return self._object(handle, runtime.Event)
+
+    def graph(self, handle: int) -> Graph:
+        return self._object(handle, Graph)
+
+    def queue(self, stream: int, action: Callable[..., Any], *arguments: Any) -> None:
+        """Do something on a stream, unless a capture takes it."""
+        if not any(graph.takes(stream, action, arguments) for graph in self._captures.values()):
+            action(*arguments, stream=self.stream(stream))
+
+    def begin_capture(self, stream: int) -> None:
+        self._object(stream, runtime.Stream)
+        if any(stream in graph.members for graph in self._captures.values()):
+            raise AclError(Code.INVALID_VALUE, "the stream is being captured already")
+        self._captures[stream] = Graph(stream)
+
+    def end_capture(self, stream: int) -> int:
+        if stream not in self._captures:
+            raise AclError(Code.INVALID_VALUE, "no capture has begun on this stream")
+        return self.keep(self._captures.pop(stream))
+
+    def destroy_graph(self, handle: int) -> None:
+        self.graph(handle)
+        self.objects[handle] = None
+
+    def describe_graph(self, handle: int, path: str) -> None:
+        steps = [
+            {"stream": stream, "task": action.__name__.strip("_")} for stream, action, _ in self.graph(handle).steps
+        ]
+        Path(path).write_text(json.dumps(steps), encoding="utf-8")
 
     def check_device(self, number: int) -> None:
         if number:
@@ -117,18 +149,18 @@ class Host:
         return array[offset : offset + count]
 
     def launch(self, name: str, blocks: int, stream: int, entry: int, closure: int, size: int) -> None:
-        """A kernel may reach any live allocation through pointers in memory, and a freed one among its arguments."""
-        site, arguments = (
-            site_of(sys._getframe(1)),
-            ctypes.create_string_buffer(ctypes.string_at(closure, size), size + 8),
-        )
-        words = np.frombuffer(arguments.raw, np.uint64, size // 8).tolist()
+        arguments = ctypes.create_string_buffer(ctypes.string_at(closure, size), size + 8)
+        self.queue(stream, self._kernel, site_of(sys._getframe(1)), name, blocks, entry, arguments)
+
+    def _kernel(self, site: Site, name: str, blocks: int, entry: int, arguments: Any, stream: runtime.Stream) -> None:
+        """It may reach any live allocation through pointers in memory, and a freed one among its arguments."""
+        words = np.frombuffer(arguments.raw, np.uint64, len(arguments) // 8 - 1).tolist()
         arrays: dict[str, DeviceArray] = {}
         for array in dict.fromkeys([*(self.space.find(word)[0] for word in words), *self._live]):
             if isinstance(array, DeviceArray):
                 label = array.region.memory.name.strip("`")
                 arrays[f"{label} ({len(arrays)})" if label in arrays else label] = array
-        binding = Binding(arrays, self.stream(stream))
+        binding = Binding(arrays, stream)
         allocations: dict[Hashable, Allocation] = {
             arrays[key]: each.allocation for key, each in binding.pointers.items()
         }

@@ -107,6 +107,9 @@ class _File:
         self.words = set(re.findall(r"\w+", self.code))
         self.prefix = "" if re.search(r"using\s+namespace\s+AscendC", self.code) else "AscendC::"
 
+    def line(self, number: int) -> str:
+        return "".join(self.lines[number - 1 : number]).rstrip()
+
     def line_of(self, at: int) -> int:
         return self.code.count("\n", 0, at) + 1
 
@@ -189,7 +192,7 @@ class CxxSite(Site):
         return first, last, call.start - source.starts[first - 1], call.end - source.starts[last - 1]
 
     def text(self, line: int) -> str:
-        return "".join(self._source.lines[line - 1 : line]).rstrip()
+        return self._source.line(line)
 
     @property
     def node(self) -> ast.expr | ast.stmt | None:
@@ -238,8 +241,11 @@ class CxxSite(Site):
         return respell_text(text, self._source.prefix, self._source.words)
 
     def callers(self) -> list[str]:
-        shown = self.frames[1 : 1 + MOST_CALLERS]
-        return [f"called from {frame.function} at {os.path.basename(frame.file)}:{frame.line}" for frame in shown]
+        notes = []
+        for frame in self.frames[1 : 1 + MOST_CALLERS]:
+            verb = "launched" if "<<<" in _file(self._symbols, frame.file).line(frame.line) else None
+            notes.append(f"{verb or f'called from {frame.function}'} at {os.path.basename(frame.file)}:{frame.line}")
+        return notes
 
     def insert_before(self, *statements: str) -> Edit | None:
         """Only flags and barriers, and only where a statement begins the line inside braces."""

@@ -118,6 +118,18 @@ struct Case {
         while (ReadGmByPassDCache(words) != 7) {}
         words[16 + 16 * block_idx] = 1;
     }
+    void grouped() {
+        GroupBarrier<PipeMode::MTE3_MODE> barrier((GM_ADDR)(words + 32), 1, 1);
+        if (block_idx == 1) {
+            Duplicate(tile, 9.0f, N);
+            PipeBarrier<PIPE_ALL>();
+            DataCopy(yGm, tile, N);
+            barrier.Arrive(0);
+        } else {
+            barrier.Wait(0);
+            words[0] = yGm.GetValue(5);
+        }
+    }
     void raw() {
         Pair* pairs = (Pair*)words;
         pairs[0] = {1, 2};

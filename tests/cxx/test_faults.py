@@ -14,7 +14,7 @@ EXPECTED = {
     found[1]: (found[2], TEXT.count("\n", 0, found.start()) + 1)
     for found in re.finditer(r"expect: (\w+) (\S+)\n", TEXT)
 }
-BLOCKS = {"same_output": 2, "shared_line": 2, "globals": 4, "polled": 2}
+BLOCKS = {"same_output": 2, "shared_line": 2, "globals": 4, "polled": 2, "grouped": 2}
 
 
 @cache
@@ -65,6 +65,11 @@ def test_each_core_has_its_own_globals_in_every_launch():
 def test_a_spin_loop_lets_the_other_cores_run():
     report, _, words = run("polled")
     assert (report.findings, words[:48:16].tolist()) == ([], [7, 1, 1])
+
+
+def test_a_group_barrier_orders_the_stores_before_it():
+    report, _, words = run("grouped")
+    assert (report.findings, words[0]) == ([], 9)
 
 
 def test_raw_pointers_and_16_bit_floats():

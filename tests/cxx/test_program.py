@@ -28,6 +28,11 @@ def test_a_program_of_two_files_runs_clean(run, tmp_path):
     assert "program.asc" in (tmp_path / "trace.json").read_text()
 
 
+def test_a_captured_launch_runs_once_per_replay(run):
+    outcome, report = run("--", "graph")
+    assert (outcome.status, len(report["launches"])) == (0, 3)
+
+
 def test_its_own_status_fails_the_command(run):
     outcome, report = run("--", "<<<1>>>(")
     assert (outcome.status, report["findings"]) == (1, [])

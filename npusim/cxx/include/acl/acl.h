@@ -48,9 +48,9 @@ inline aclError aclrtCreateEvent(aclrtEvent* event) { return npusim::acl_get(eve
 inline aclError aclrtCreateEventWithFlag(aclrtEvent* event, uint32_t flags) { return npusim::acl_get(event, "b.keep(runtime.Event('latch', {}))", flags); }
 inline aclError aclrtCreateEventExWithFlag(aclrtEvent* event, uint32_t flags) { return npusim::acl_get(event, "b.keep(runtime.Event('ex', {}))", flags); }
 inline aclError aclrtDestroyEvent(aclrtEvent event) { return npusim::acl("b.event({}).destroy()", event); }
-inline aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) { return npusim::acl("b.event({}).record(b.stream({}))", event, stream); }
-inline aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) { return npusim::acl("b.event({}).reset(b.stream({}))", event, stream); }
-inline aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) { return npusim::acl("b.event({}).wait(b.stream({}))", event, stream); }
+inline aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) { return npusim::acl("b.queue({1}, runtime.Event.record, b.event({0}))", event, stream); }
+inline aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) { return npusim::acl("b.queue({1}, runtime.Event.reset, b.event({0}))", event, stream); }
+inline aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) { return npusim::acl("b.queue({1}, runtime.Event.wait, b.event({0}))", event, stream); }
 inline aclError aclrtSynchronizeEvent(aclrtEvent event) { return npusim::acl("b.event({}).synchronize()", event); }
 inline aclError aclrtEventElapsedTime(float* ms, aclrtEvent start, aclrtEvent end) {
     uint64_t ns = 0;
@@ -66,14 +66,22 @@ inline aclError aclrtMemcpy(void* dst, size_t room, const void* src, size_t coun
     return npusim::acl("runtime.memcpy(b.bytes({0}, {3}, {1}), b.bytes({2}, {3}), {3})", dst, room, src, count);
 }
 inline aclError aclrtMemcpyAsync(void* dst, size_t room, const void* src, size_t count, aclrtMemcpyKind, aclrtStream stream) {
-    return npusim::acl("runtime.memcpy_async(b.bytes({0}, {3}, {1}), b.bytes({2}, {3}), b.stream({4}), {3})", dst, room, src, count, stream);
+    return npusim::acl("b.queue({4}, runtime.memcpy_async, b.bytes({0}, {3}, {1}), b.bytes({2}, {3}))", dst, room, src, count, stream);
 }
 inline aclError aclrtMemset(void* dst, size_t room, int32_t value, size_t count) {
     return npusim::acl("runtime.memset(b.bytes({0}, {3}, {1}), {2}, {3})", dst, room, value, count);
 }
 inline aclError aclrtMemsetAsync(void* dst, size_t room, int32_t value, size_t count, aclrtStream stream) {
-    return npusim::acl("runtime.memset_async(b.bytes({0}, {3}, {1}), {2}, b.stream({4}), {3})", dst, room, value, count, stream);
+    return npusim::acl("b.queue({4}, runtime.memset_async, b.bytes({0}, {3}, {1}), {2})", dst, room, value, count, stream);
 }
+
+using aclmdlRI = void*;
+enum aclmdlRICaptureMode { ACL_MODEL_RI_CAPTURE_MODE_GLOBAL, ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL, ACL_MODEL_RI_CAPTURE_MODE_RELAXED };
+inline aclError aclmdlRICaptureBegin(aclrtStream stream, aclmdlRICaptureMode) { return npusim::acl("b.begin_capture({})", stream); }
+inline aclError aclmdlRICaptureEnd(aclrtStream stream, aclmdlRI* graph) { return npusim::acl_get(graph, "b.end_capture({})", stream); }
+inline aclError aclmdlRIExecuteAsync(aclmdlRI graph, aclrtStream stream) { return npusim::acl("b.queue({1}, b.graph({0}).replay)", graph, stream); }
+inline aclError aclmdlRIDestroy(aclmdlRI graph) { return npusim::acl("b.destroy_graph({})", graph); }
+inline aclError aclmdlRIDebugJsonPrint(aclmdlRI graph, const char* path, uint32_t) { return npusim::acl("b.describe_graph({}, string({}))", graph, path); }
 
 inline float aclFloat16ToFloat(aclFloat16 bits) { return __builtin_bit_cast(half, bits); }
 inline aclFloat16 aclFloatToFloat16(float value) { return __builtin_bit_cast(aclFloat16, half(value)); }

@@ -56,6 +56,15 @@ inline void NotifyNextBlock(NPUSIM_WORKSPACES) { npusim::call("notify_next_block
 template <uint8_t mode, pipe_t pipe> void CrossCoreSetFlag(uint16_t id) { npusim::call("cross_core_set_flag({}, {}, {})", id, mode, pipe); }
 template <uint8_t mode = 0, pipe_t pipe = PIPE_S> void CrossCoreWaitFlag(uint16_t id) { npusim::call("cross_core_wait_flag({}, {}, {})", id, mode, pipe); }
 
+enum class PipeMode { SCALAR_MODE, MTE3_MODE, MAX };
+template <PipeMode mode> struct GroupBarrier : npusim::Object {
+    GroupBarrier(GM_ADDR workspace, uint32_t arrivers, uint32_t waiters) {
+        Made("b.keep(b.group_barrier({}, {}, {}))", npusim::Address<uint8_t>{workspace}, arrivers, waiters);
+    }
+    void Arrive(uint32_t) { npusim::call("{}.arrive()", *this); }
+    void Wait(uint32_t) { npusim::call("{}.wait()", *this); }
+};
+
 // The scalar unit.
 template <class T, CacheLine lines, DcciDst where = DcciDst::CACHELINE_OUT> void DataCacheCleanAndInvalid(const GlobalTensor<T>& dst) {
     npusim::call("data_cache_clean_and_invalid({}, {}, {})", lines, where, dst);
