@@ -114,7 +114,6 @@ class Timeline(TypedDict):
 class PlannedNode(TypedDict):
     name: str
     operator: str
-    stream: int
 
 
 class PlannedTensor(TypedDict):

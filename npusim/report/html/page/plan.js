@@ -15,7 +15,7 @@ function tensorBox(plan, tensor, index) {
 }
 
 function planChart(plan) {
-  const columns = [["start", ""], ...plan.nodes.map((node) => [node.name, `${node.operator}, stream ${node.stream}`]), ["end", ""]];
+  const columns = [["start", ""], ...plan.nodes.map((node) => [node.name, node.operator]), ["end", ""]];
   const owners = plan.tensors.filter((tensor) => tensor.alias_of === null && tensor.size);
   const unshared = owners.reduce((sum, tensor) => sum + tensor.size, 0);
   const headings = columns.map(([name, detail], index) => {
