@@ -17,6 +17,7 @@ from npusim.asc.scalars import number
 from npusim.asc.shapes import ShapeInfo
 from npusim.asc.system import architecture
 from npusim.asc.tensors import LocalTensor, check_dtype, check_position, set_aside
+from npusim.chips import Chip
 from npusim.dtypes import DataType, uint32
 from npusim.errors import NotModelledError
 from npusim.isa.enums import Hardware, TPosition
@@ -46,10 +47,14 @@ class LocalMemAllocator:
         return LocalTensor.at(buffer.place(buffer.address, buffer.end, data_type), check_position(pos))
 
 
+def stack_end(chip: Chip) -> int:
+    return chip.ub_size - architecture(chip).above_stack
+
+
 def pop_stack_buffer(dtype: DataType, position: TPosition = TPosition.VECCALC) -> LocalTensor:
     """All the UB above the TPipe's buffers. It is not set aside: the next call gives the same bytes."""
     core, start = running.core, get_tpipe_ptr().top
-    site, end = core.cache.site(_getframe(1)), core.chip.ub_size - architecture(core.chip).above_stack
+    site, end = core.cache.site(_getframe(1)), stack_end(core.chip)
     if start >= end:
         message, advice = "PopStackBuffer finds no free UB", "leave room above the buffers of `init_buffer`"
         core.stop(Fault("out-of-memory", "stack", message, [Label(site, f"{start} bytes are in use")], advice))
@@ -96,4 +101,5 @@ class LocalTensorAuto(LocalTensor):
             (arena.automatic[key],) = arena.lay_out(core.cache.site(frame), None, 1, size, False)
         buffer = arena.automatic[key]
         core.ub.forget(buffer.address, buffer.end)
+        buffer.scratch = None
         self.raw = buffer.place(buffer.address, buffer.end, dtype)

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from npusim.dtypes import DataType
 from npusim.report.source import Param, Site
+
+if TYPE_CHECKING:
+    from npusim.machine.log import Access, Op
 
 # Larger than any chip's UB, so that a kernel which overflows UB can run on and show its other faults.
 BACKING_SIZE = 1 << 20
@@ -55,11 +60,15 @@ class UnifiedBuffer:
 class Buffer:
     """A region that the kernel set aside: a queue's slot, a TBuf, or a tensor at a fixed address."""
 
-    __slots__ = ("address", "end", "param", "places", "site", "slot")
+    __slots__ = ("address", "end", "param", "places", "route", "scratch", "site", "slot")
 
     def __init__(self, address: int, end: int, site: Site, slot: int, param: Param | None) -> None:
         self.address, self.end, self.site, self.slot, self.param = address, end, site, slot, param
         self.places: dict[tuple[int, int, DataType], Place] = {}
+        # These two only explain findings. For a slot: the pipe that fills it and the pipe that empties it.
+        self.route: tuple[int, int] | None = None
+        # The last use of it as a work buffer since it was handed out.
+        self.scratch: tuple[Op, Access] | None = None
 
     @property
     def name(self) -> str:

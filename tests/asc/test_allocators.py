@@ -160,3 +160,18 @@ def test_a_tbuf_used_as_a_queue_orders_nothing():
         buffer.free_tensor(tensor)
 
     assert kinds(run(body, np.zeros(8, np.float32))) == ["pipe-race"]
+
+
+@pytest.mark.parametrize(
+    ("free", "has_temp", "expected"), [(0, False, ["out-of-memory"]), (0, True, []), (1024, False, [])]
+)
+def test_a_routine_with_no_temp_buffer_needs_free_ub(free, has_temp, expected):
+    def body():
+        pipe, whole = asc.TPipe(), asc.TBuf()
+        pipe.init_buffer(whole, (192 << 10) - free)
+        tile = whole.get(asc.float32)
+        asc.duplicate(tile, 1.0, 64)
+        temp = whole.get_with_offset(1024, 1024, asc.uint8) if has_temp else None
+        asc.adv.tanh(tile[64:], tile, count=64, temp_buffer=temp)
+
+    assert kinds(run(body)) == expected

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npusim.asc.allocators import stack_end
 from npusim.checks.overlap import Overlap, overlap_fault
 from npusim.checks.undefined import Flow
 from npusim.dtypes import Array, DataType
@@ -17,9 +18,12 @@ from npusim.isa.decoder import Decoder
 from npusim.isa.extent import count_extent
 from npusim.isa.instruction import declare, issue_from
 from npusim.isa.step import Step
+from npusim.machine.core import running
 from npusim.machine.decoded import FULL_MASK
 from npusim.machine.lanes import BLOCK, REPEAT, Lanes, round_up
+from npusim.machine.log import Op
 from npusim.machine.ub import BACKING_SIZE, Place
+from npusim.report.faults import Fault, Label
 
 FLOATS = "float16 float32"
 Operands = dict[str, Lanes]
@@ -118,8 +122,13 @@ def one_step(
     saturated = [pair for pair in zip(targets, types, strict=True) if numbers.can_saturate(pair[1])]
     saturated *= decoder.modes.saturates and not decoder.instruction.is_exact
     takes_scalar = decoder.instruction.scalar is not None
+    op, stack = decoder.op, _stack_needed(decoder, work)
+    highest_top = stack_end(decoder.chip) - stack if stack else 0
 
     def compute(scalar: Any) -> None:
+        # The pipe's top is no part of the decoding. One past the end of UB has been reported already.
+        if stack and (pipe := running.core.registers.get("pipe")) and highest_top < pipe.top <= pipe.core.chip.ub_size:
+            pipe.core.fault(_no_stack(op, stack, max(highest_top + stack - pipe.top, 0)))
         results = meaning(*sources, scalar) if takes_scalar else meaning(*sources)
         for target, values in zip(targets, results if type(results) is tuple else [results], strict=True):
             target[...] = values
@@ -146,6 +155,23 @@ def _check_overlap(decoder: Decoder, writes: Operands, reads: Operands, work: Wo
             else:
                 decoder.forbid_overlap((name, written), (other, lanes))
         others[name] = written
+
+
+def _stack_needed(decoder: Decoder, work: Work) -> int:
+    """The bytes that the call must find above the TPipe's buffers."""
+    pops_stack = decoder.arguments.get("temp_buffer") is None and decoder.chip.arch <= _LAST_ARCH_WITHOUT_REGISTERS
+    return max(work.least_temp, BLOCK) if pops_stack and work.most_temp else 0
+
+
+def _no_stack(op: Op, needed: int, free: int) -> Fault:
+    return Fault(
+        "out-of-memory",
+        "stack",
+        f"{op.name} has no temp_buffer and needs at least {needed} bytes of free UB, but the TPipe leaves {free}",
+        [Label(op.site, "takes its scratch from above the last buffer")],
+        "pass a `temp_buffer`, or leave room above the buffers of `init_buffer`",
+        pipe=op.pipe_name,
+    )
 
 
 def _use_temp(decoder: Decoder, operands: Operands, work: Work) -> None:
