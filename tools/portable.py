@@ -49,7 +49,10 @@ def check_kernel(kernel: Kernel, arguments: Mapping[str, Any]) -> list[Fault]:
     line = function.__code__.co_firstlineno
     with walk.blaming(ast.Pass(lineno=line, col_offset=0, end_lineno=line, end_col_offset=0)):
         walk.translate({name: _argument(value) for name, value in arguments.items()})
-    return [refusals.faults[key] for key in sorted(refusals.faults)]
+    distinct: dict[tuple[str, int, str], Fault] = {}
+    for (file, line, *_), fault in sorted(refusals.faults.items()):
+        distinct.setdefault((file, line, fault.message), fault)
+    return list(distinct.values())
 
 
 def _argument(value: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 from npusim.device import DEFAULT_TIME_LIMIT, MOST_PROFILES, Device
 from npusim.errors import InputError
 from npusim.report.faults import Collector
+from npusim.report.text import render_report
 from npusim.report.trace import LANES, MOST_VALUE_BYTES
 from npusim.tools.files import check_writable, write_text
 from npusim.tools.progress import ProgressBar
@@ -107,7 +108,7 @@ def _write_profiles(device: Device, options: argparse.Namespace) -> None:
         )
 
 
-def _write_reports(device: Device, options: argparse.Namespace) -> None:
+def _write_reports(device: Device, options: argparse.Namespace, has_failed: bool) -> None:
     if options.json or options.html:
         from npusim.report.html import render_json, render_page, save_run
 
@@ -128,7 +129,7 @@ def _write_reports(device: Device, options: argparse.Namespace) -> None:
     if device.profile:
         _write_profiles(device, options)
     sys.stdout.flush()
-    print(device.report, file=sys.stderr)
+    print(render_report(device.report, has_failed), file=sys.stderr)
 
 
 def run_session(options: argparse.Namespace, inputs: list[Path], work: Callable[[], int]) -> int:
@@ -156,5 +157,5 @@ def run_session(options: argparse.Namespace, inputs: list[Path], work: Callable[
             bar.close()
     if status == INTERRUPTED:
         return status
-    _write_reports(device, options)
+    _write_reports(device, options, has_failed=status != 0)
     return 1 if status or device.report.errors else 0

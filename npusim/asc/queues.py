@@ -122,7 +122,7 @@ class TQueBind:
     def attach(self, buffers: list[Buffer]) -> None:
         self.slots = [Slot(self.core, self, buffer) for buffer in buffers]
         for slot, successor in zip(self.slots, self.slots[1:] + self.slots[:1], strict=True):
-            slot.successor = successor
+            slot.successor, slot.buffer.route = successor, log.flag_pipes(self._enque.event)
         self._next = self.slots[0] if buffers else None
         self.queued.clear()
 
@@ -141,6 +141,7 @@ class TQueBind:
             core.launch.flush()
         if core.stalls is None:  # Else instructions that use the slot's last contents may not have run yet.
             slot.shadow[:] = slot.blank
+            slot.buffer.scratch = None
             if core.ub.has_origins:
                 core.ub.forget(slot.buffer.address, slot.buffer.end)
         return slot.tensor if slot.tensor.dtype is dtype else slot.hand_out(dtype or tensor)

@@ -13,6 +13,7 @@ from npusim.chips import Chip
 from npusim.dtypes import Array
 from npusim.machine import log
 from npusim.machine.log import LANE_NAMES, PIPE_NAMES, Access, Op, OpTable, S, V
+from npusim.machine.ub import Buffer
 from npusim.report.faults import Collector, Fault, Label
 from npusim.report.findings import Edit
 from npusim.report.source import Param, Site
@@ -146,6 +147,24 @@ def _ub_side(op: Op, access: Access, first: int, end: int) -> Side:
     return Side(op, access.param, access.is_write, extent)
 
 
+def _superseded(races: Array, earlier_writes: Array) -> Array:
+    """Which races go away with the sync for another race of the same access.
+
+    Those are the ones with an access before a racing write, and with a write before a racing read of its bytes.
+    """
+    rows, accesses, earlier = (races[:, n] for n in (column.LATER_ROW, column.LATER_ACCESS, column.EARLIER_ROW))
+    first, end = races[:, column.FIRST], races[:, column.END]
+    group = np.cumsum((np.diff(rows, prepend=0) != 0) | (np.diff(accesses, prepend=0) != 0))
+    superseded = np.zeros(len(races), bool)
+    for shift in range(1, log.PIPES):  # An access has at most one race for each pipe, and they are adjacent.
+        before, after = slice(None, -shift), slice(shift, None)
+        for own, other in (before, after), (after, before):
+            is_read_later = earlier_writes[own] & (first[own] < end[other]) & (first[other] < end[own])
+            follows = (group[own] == group[other]) & (earlier[own] < earlier[other])
+            superseded[own] |= follows & (earlier_writes[other] | is_read_later)
+    return superseded
+
+
 class UbHazards:
     """Folds the ordering pass's hazards as they come. They are described at the end, when the free ids are known."""
 
@@ -167,35 +186,80 @@ class UbHazards:
             self._counts[key] = self._counts.get(key, 0) + count
 
     def _without_echoes(self, hazards: Array) -> Array:
-        """Keep one race per pair of rows, and none with an access that a later racing write has superseded."""
+        """Keep one race per pair of rows, and none with an access that a later racing one has superseded."""
         races = hazards[hazards[:, column.IS_RACE] == 1]
-        rows, accesses, earlier = (races[:, n] for n in (column.LATER_ROW, column.LATER_ACCESS, column.EARLIER_ROW))
-        group = np.cumsum((np.diff(rows, prepend=0) != 0) | (np.diff(accesses, prepend=0) != 0))
-        last_write, writes = np.zeros(len(races) + 1, np.int64), self._table.accesses.array[:, log.IS_WRITE]
-        np.maximum.at(last_write, group, earlier * writes[races[:, column.EARLIER_ACCESS]])
-        races = races[earlier >= last_write[group]]
+        writes = self._table.accesses.array[:, log.IS_WRITE]
+        races = races[~_superseded(races, writes[races[:, column.EARLIER_ACCESS]] != 0)]
         races = races[np.argsort(writes[races[:, column.LATER_ACCESS]], kind="stable")]  # A RAW says the most.
         _, firsts = np.unique(races[:, column.LATER_ROW] << 32 | races[:, column.EARLIER_ROW], return_index=True)
         return np.concatenate([hazards[hazards[:, column.IS_RACE] == 0], races[firsts]])
 
     def report(self, findings: Collector, used_flags: Array) -> None:
+        """An access to a freed slot also races with the slot's next user, which is no second fault."""
+        freed = {
+            (op, _buffer(access))
+            for (is_race, *_), (hazard, _) in self._first.items()
+            for op, access in [self._later(hazard)]
+            if not is_race and not op.site.ignores("use-after-free")
+        }
         for key, (hazard, times) in self._first.items():
-            is_race, later, earlier = key[0], self._table.records[key[1]], self._table.records[key[2]]
-            access = later.accesses[hazard[column.LATER_ACCESS] - later.first_access]
+            is_race, (later, access), earlier = key[0], self._later(hazard), self._table.records[key[2]]
             describe = partial(_use_after_free, later, access, earlier)
             if is_race:
+                if not freed.isdisjoint((op, _buffer(access)) for op in (later, earlier)):
+                    continue
                 describe = partial(self._race, hazard, times, used_flags)
             findings.add((is_race, later.site, earlier.site), describe, hazard[column.BLOCK], self._counts[key])
 
-    def _race(self, hazard: list[int], times: list[list[int] | None], used_flags: Array) -> Fault:
-        def side(op_column: int, access_column: int) -> Side:
-            op = self._table.records[hazard[op_column]]
-            access = op.accesses[hazard[access_column] - op.first_access]
-            return _ub_side(op, access, hazard[column.FIRST], hazard[column.END])
+    def _access(self, op_number: int, access_number: int) -> tuple[Op, Access]:
+        op = self._table.records[op_number]
+        return op, op.accesses[access_number - op.first_access]
 
-        earlier, later = side(column.EARLIER_OP, column.EARLIER_ACCESS), side(column.LATER_OP, column.LATER_ACCESS)
+    def _later(self, hazard: list[int]) -> tuple[Op, Access]:
+        return self._access(hazard[column.LATER_OP], hazard[column.LATER_ACCESS])
+
+    def _race(self, hazard: list[int], times: list[list[int] | None], used_flags: Array) -> Fault:
+        pair = self._access(hazard[column.EARLIER_OP], hazard[column.EARLIER_ACCESS]), self._later(hazard)
+        earlier, later = (_ub_side(op, access, hazard[column.FIRST], hazard[column.END]) for op, access in pair)
         picture = _overlap_picture(earlier.op, times[0], later.op, times[1]) if times[0] and times[1] else []
-        return pipe_race(earlier, later, used_flags, picture)
+        fault = pipe_race(earlier, later, used_flags, picture)
+        buffer, other = (_buffer(access) for _, access in pair)
+        if buffer and buffer is other and buffer.route and earlier.op.pipe != later.op.pipe:
+            cause, cure = _queue_cause(buffer.name, buffer.route, earlier.op, later.op)
+            fault.notes, fault.help = [cause, *fault.notes], f"{cure}; or {fault.help}" if cure else fault.help
+        return fault
+
+
+def _buffer(access: Access) -> Buffer | None:
+    return access.place.buffer if access.place else None
+
+
+def _queue_cause(queue: str, route: tuple[int, int], earlier: Op, later: Op) -> tuple[str, str]:
+    """Why a queue does not order two accesses to one of its slots, and how to use it so that it does, if it can."""
+    pipes = earlier.pipe, later.pipe
+    if pipes in (route, route[::-1]):
+        release, acquire = ("enque", "deque") if pipes == route else ("free_tensor", "alloc_tensor")
+        return (
+            f"the queue `{queue}` orders only what {earlier.pipe_name} does before `{release}` against what "
+            f"{later.pipe_name} does after the next `{acquire}`",
+            f"put the {earlier.name} of line {earlier.site.line} before the tensor's `{release}`, "
+            f"and the {later.name} after its `{acquire}`",
+        )
+    ordered = " and ".join(f"PIPE_{PIPE_NAMES[pipe]}" for pipe in route)
+    stranger = earlier if later.pipe in route else later
+    cures = {
+        log.MTE2: "copy in to a tensor of a VECIN queue",
+        log.MTE3: "copy out from a tensor of a VECOUT queue",
+        V: "compute from a tensor of a VECIN queue into one of a VECOUT queue",
+    }
+    cure = cures.get(stranger.pipe, "")
+    if {*pipes} == {log.MTE2, log.MTE3}:
+        cure += " (data that is only copied can pass through one TQueBind from VECIN to VECOUT)"
+    return (
+        f"the tensor is from the queue `{queue}`, which orders only {ordered}, and so not the {stranger.name} "
+        f"on {stranger.pipe_name}",
+        cure,
+    )
 
 
 def _use_after_free(op: Op, access: Access, free: Op) -> Fault:

@@ -60,7 +60,10 @@ def load_marks(cache: DecodeCache, op: Op, access: Access, lanes: Lanes) -> Arra
         first, last = (
             int(address - place.address) // place.dtype.size for address in (addresses.min(), addresses.max())
         )
-        code = cache.origin_code(Origin(op, access.param, place.buffer, first, last))
+        scratch = place.buffer.scratch
+        if scratch and not scratch[1].footprint.lo <= addresses.min() < scratch[1].footprint.hi:
+            scratch = None
+        code = cache.origin_code(Origin(op, access.param, place.buffer, first, last, scratch))
         origins = np.where(fresh, np.uint8(code), origins)
     marks: Array = (origins.astype(np.uint16) << 8 | bits) * (bits != 0)
     return marks
@@ -94,7 +97,18 @@ class Stage(NamedTuple):
 class Tracker:
     """Carries definedness through one decoded instruction. It looks at lanes only if a source has undefined bytes."""
 
-    __slots__ = ("_cache", "_is_pure", "_last", "_op", "_scratch", "_sources", "_stages", "_targets", "_ub")
+    __slots__ = (
+        "_cache",
+        "_is_pure",
+        "_last",
+        "_op",
+        "_scratch",
+        "_sources",
+        "_stages",
+        "_targets",
+        "_ub",
+        "_work_buffers",
+    )
 
     def __init__(
         self, cache: DecodeCache, stages: Sequence[Stage], op: Op, is_pure: bool, scratch: Sequence[Footprint]
@@ -102,6 +116,11 @@ class Tracker:
         """`is_pure` says that the flow depends on marks alone, never on values. `scratch` ends up undefined."""
         self._cache, self._op, self._stages, self._is_pure = cache, op, stages, is_pure
         self._scratch = scratch
+        self._work_buffers = [
+            (access.place.buffer, (op, access))
+            for access in op.accesses
+            if access.footprint in scratch and access.place
+        ]
         self._ub, plane = cache.ub, cache.ub.undefined
         hulls = {(access.footprint.lo, access.footprint.hi) for stage in stages for access, _ in stage.reads}
         self._sources = [*hulls]
@@ -121,6 +140,8 @@ class Tracker:
     def _spoil_scratch(self) -> None:
         for footprint in self._scratch:
             self._cache.ub.forget(footprint.lo, footprint.hi)
+        for buffer, use in self._work_buffers:
+            buffer.scratch = use
 
     def _follow_lanes(self) -> None:
         cache, planes = self._cache, (self._ub.undefined, self._ub.origin)
@@ -166,6 +187,12 @@ def undefined_use(cache: DecodeCache, op: Op, sink: Label, message: str, mark: i
         if origin.op.gm and origin.param == origin.op.gm.param:
             advice = "write that device memory first (with `memset`, say), or leave those elements out"
             note = "new device memory is not cleared, and such bytes stay undefined through copies and atomic updates"
+        elif origin.scratch:
+            user, access = origin.scratch
+            labels.append(Label(user.site, f"{user.name} overwrote it as scratch here", access.param))
+            note = f"{user.name} leaves intermediate values in its work buffer, whatever that held before"
+            advice = f"give the {user.name} of line {user.site.line} a work buffer that holds nothing needed later, "
+            advice += "or write those elements again after it"
         else:
             labels.append(Label(origin.buffer.site, f"`{origin.buffer.name}` is set aside here"))
             advice = f"fill those elements (with Duplicate, say) before line {origin.op.site.line}, "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -83,6 +83,9 @@ class Decoder:
         self._scratch: list[Footprint] = []
         self._repeats: dict[int, tuple[int, float, float, int]] = {}
         self._outside: list[tuple[int, int]] = []
+        # Operands that are the same bytes share their faults, so those are judged once.
+        self._judged: set[Hashable] = set()
+        self._overruns = False
 
     def param(self, name: str) -> Param:
         return Param(self._names.index(name), name)
@@ -155,6 +158,9 @@ class Decoder:
         if lo <= value <= hi:
             return value
         message = f"{self.instruction.name} takes a {what} from {lo} to {hi}, not {value}"
+        if value < 0 <= lo:
+            message = f"{self.instruction.name} cannot take a negative {what}, but gets {value}"
+            advice = "check how it is computed: a difference such as `n - offset` goes below 0 once no work is left"
         advice = advice or f"keep {what} in that range; split the work into several calls if need be"
         if lo == 0 and hi & (hi + 1) == 0 and value > 0:
             note = f"the field has {hi.bit_length()} bits, so the device silently uses {value & hi}"
@@ -185,10 +191,11 @@ class Decoder:
         place, param = place or self.arguments[name], self.param(name)
         assert place
         buffer, inside = place.buffer, footprint
-        if place.address % alignment:
+        if place.address % alignment and self._is_new(place, alignment):
             self.faults.append(bounds.misaligned_operand(self.op, param, place, alignment))
         if footprint.lo < buffer.address or footprint.hi > place.end:
-            self.faults.append(bounds.ub_overrun(self.op, param, is_write, place, footprint, self.count))
+            if self._is_new(place, footprint.lo, footprint.hi):
+                self._add_overrun(bounds.ub_overrun(self.op, param, is_write, place, footprint, self.count))
             if min(footprint.lo, place.address) < 0 or footprint.hi > BACKING_SIZE:
                 raise Rejected
             inside = footprint.clipped(buffer.address, buffer.end) or Footprint(buffer.end, buffer.end)
@@ -198,11 +205,24 @@ class Decoder:
         self.accesses.append(access)
         return access
 
+    def _is_new(self, *key: Hashable) -> bool:
+        is_new = key not in self._judged
+        self._judged.add(key)
+        return is_new
+
+    def _add_overrun(self, fault: Fault) -> None:
+        """An operand that leaves its buffer often reaches another, which is no second fault."""
+        if fault.severity == "error":
+            self._overruns = True
+            self.faults[:] = [other for other in self.faults if other.kind != "operand-overlap"]
+        self.faults.append(fault)
+
     def forbid_overlap(
         self, dst: tuple[str, Lanes], src: tuple[str, Lanes], rule: overlap.Overlap | None = None
     ) -> None:
         """Record that two operands break `rule`, or by default that they share any byte, if they do."""
-        if rule or dst[1].footprint.overlaps(src[1].footprint):
+        written, read = dst[1].footprint, src[1].footprint
+        if (rule or written.overlaps(read)) and not self._overruns and self._is_new(dst[0], read.lo, read.hi):
             operands = [(self.param(name), lanes) for name, lanes in (dst, src)]
             self.faults.append(overlap.overlap_fault(self.op, rule or overlap.Overlap.ANY, *operands))
 

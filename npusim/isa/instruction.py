@@ -13,7 +13,7 @@ import typing
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from itertools import repeat
-from types import FrameType, UnionType
+from types import FrameType, NoneType, UnionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ INSTRUCTIONS: dict[str, Instruction] = {}
 DSL_FUNCTIONS: dict[str, Callable[..., None]] = {}
 
 _RAW = repeat("raw")
-_USER_TYPE_NAMES = {Place: "LocalTensor", GlobalPlace: "GlobalTensor", tuple: "list"}
+_USER_TYPE_NAMES = {Place: "LocalTensor", GlobalPlace: "GlobalTensor", tuple: "list", NoneType: "None"}
 
 
 def declare(
@@ -156,11 +156,15 @@ class _Overload(NamedTuple):
 
     def __str__(self) -> str:
         return ", ".join(
-            f"{name}={self.defaults[name]!r}"
-            if name in self.defaults
-            else f"{name}: {_type_name(self.classes[name][0])}"
+            f"{name}={self.defaults[name]!r}" if name in self.defaults else f"{name}: {_union_name(self.classes[name])}"
             for name in self.names
         )
+
+
+def _union_name(kinds: tuple[type, ...]) -> str:
+    """It goes without saying that an int will do for a float or a bool."""
+    shown = (kind for kind in kinds if kind is not int or {float, bool}.isdisjoint(kinds))
+    return " | ".join(dict.fromkeys(map(_type_name, shown)))
 
 
 def _type_name(kind: type) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from npusim.chips import Chip
 from npusim.dtypes import DataType
-from npusim.machine.log import Op, OpTable, S
+from npusim.machine.log import Access, Op, OpTable, S
 from npusim.machine.ub import Buffer, UnifiedBuffer
 from npusim.report.source import Param, Site
 
@@ -38,6 +38,8 @@ class Origin(NamedTuple):
     buffer: Buffer
     first: int
     last: int
+    # The instruction that had used them as scratch, and its operand, if that is why.
+    scratch: tuple[Op, Access] | None = None
 
 
 class DecodeCache:
@@ -87,6 +89,7 @@ class DecodeCache:
         if buffer is None:
             buffer = self._buffers[key] = Buffer(address, address + size, site, slot, param)
             self.ub.extent = max(self.ub.extent, buffer.end)
+        buffer.scratch = None
         return buffer
 
     def mode_number(self, modes: Modes) -> int:
@@ -97,7 +100,7 @@ class DecodeCache:
 
     def origin_code(self, origin: Origin) -> int:
         """The number, from 1, that marks undefined bytes as coming from this origin's site and operand."""
-        key = origin.op.site, origin.param
+        key = origin.op.site, origin.param, origin.scratch and origin.scratch[0].site
         if key not in self._origin_codes and len(self.origins) + 1 < UNKNOWN_ORIGIN:
             self.origins.append(origin)
             self._origin_codes[key] = len(self.origins)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from npusim.report.findings import Edit, Finding, Kind, Report, Severity
+from npusim.report.silencing import unknown_kinds
 from npusim.report.source import Param, Site
 
 
@@ -72,7 +73,11 @@ class Collector:
             pipe=fault.pipe,
             spans=[span for span, label in zip(spans, fault.labels, strict=True) if label.site is site],
             picture=list(fault.picture),
-            notes=[*map(site.respell, fault.notes), *site.callers()],
+            notes=[
+                *map(site.respell, fault.notes),
+                *site.callers(),
+                *unknown_kinds(label.site for label in fault.labels),
+            ],
             help=site.respell(fault.help),
             fix=fault.fix,
         )

@@ -75,16 +75,19 @@ def render_launch(launch: LaunchSummary) -> str:
     )
 
 
-def _tally(report: Report) -> str:
+def _tally(report: Report, has_failed: bool) -> str:
     errors = len(report.errors)
     counts = {"error": errors, "warning": len(report.findings) - errors, "silenced finding": len(report.silenced)}
     parts = [plural(count, noun) for noun, count in counts.items() if count]
+    if has_failed and not report.errors:
+        return f"the script failed; from its kernels up to there: {', '.join(parts) or 'nothing to report'}"
     if not report.findings:
         return ", ".join(["no findings", *parts])
     return f"{', '.join(parts)}; for the background, run `npusim explain {(report.errors or report.findings)[0].kind}`"
 
 
-def render_report(report: Report) -> str:
+def render_report(report: Report, has_failed: bool = False) -> str:
+    """`has_failed` says that the script which made the launches ended with an exception or a bad status."""
     findings = sorted(report.findings, key=lambda finding: finding.severity != "error")
     parts = [render_finding(finding) for finding in findings[:MOST_FINDINGS]]
     if len(findings) > MOST_FINDINGS:
@@ -93,4 +96,4 @@ def render_report(report: Report) -> str:
     if len(report.launches) > MOST_LAUNCHES:
         total = sum(launch.time_us for launch in report.launches)
         summary.append(f"... {len(report.launches):,} launches in all, about {total:,.1f} us")
-    return "\n\n".join([*parts, "\n".join([*summary, _tally(report)])])
+    return "\n\n".join([*parts, "\n".join([*summary, _tally(report, has_failed)])])

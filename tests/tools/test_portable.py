@@ -111,3 +111,13 @@ def test_a_kernel_with_no_source(check):
     scope = {}
     exec("def kernel(): pass", scope)
     assert [fault.rule for fault in check(lambda: asc.jit(scope["kernel"])[1]())] == ["source"]
+
+
+@asc.jit
+def two_arrays(x, y):
+    pass
+
+
+def test_one_refusal_is_named_once_for_a_line(check):
+    arrays = [np.ones(8, dtypes.bfloat16.numpy) for _ in range(2)]
+    assert [fault.message for fault in check(lambda: two_arrays[1](*arrays))] == ["pyasc refuses the type bfloat16"]
