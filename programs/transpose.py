@@ -76,4 +76,4 @@ def transpose(x: Any) -> Array:
 
 
 def reference(x: Array) -> Array:
-    return x.T
+    return x.T.copy()

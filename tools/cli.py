@@ -64,6 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     calibrate.add_argument("rows", nargs="*", metavar="ROW", help="only the rows whose names start so, such as a2.add")
     calibrate.add_argument("--measurements", type=Path, metavar="FILE", help="other rows than the bundled ones")
     calibrate.add_argument("--plot", type=Path, metavar="FILE", help="draw predicted against measured, as SVG")
+    bench = commands.add_parser("bench", help="measure the simulator's own speed")
+    bench.set_defaults(command=_bench)
+    bench.add_argument("groups", nargs="*", type=str.lower, metavar="GROUP", help="only these, such as workloads")
     explain = commands.add_parser("explain", help="give the hardware rule behind a kind of finding")
     explain.set_defaults(command=_explain)
     explain.add_argument("kind", nargs="?", help="such as pipe-race; leave it out for the list")
@@ -101,6 +104,13 @@ def _calibrate(options: argparse.Namespace) -> int:
     from npusim.tools.calibration import calibrate
 
     calibrate(options.measurements, options.rows, options.plot)
+    return 0
+
+
+def _bench(options: argparse.Namespace) -> int:
+    from npusim.tools.bench import bench
+
+    bench(options.groups)
     return 0
 
 

@@ -1,9 +1,16 @@
 """The benchmark's kernels, each beside its floor: a bare NumPy loop that does the same work with no checks."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from npusim import asc
 from npusim.dtypes import Array
+from npusim.tools.bench import Row
+
+BLOCKS = 8
 
 
 @asc.jit
@@ -132,10 +139,35 @@ def scan_floor(x: Array, z: Array) -> None:
         z[tile] = out
 
 
-# name: kernel, floor, number of inputs, tiles, elements per tile
+class Workload(NamedTuple):
+    kernel: Any
+    floor: Callable[..., None]
+    inputs: int
+    tiles: int
+    width: int
+
+
 WORKLOADS = {
-    "add-small": (add_kernel, add_floor, 2, 4096, 256),
-    "add-large": (add_kernel, add_floor, 2, 2048, 8192),
-    "softmax": (softmax_kernel, softmax_floor, 1, 2048, 1024),
-    "scan": (scan_kernel, scan_floor, 1, 512, 1024),
+    "add-small": Workload(add_kernel, add_floor, 2, 4096, 256),
+    "add-large": Workload(add_kernel, add_floor, 2, 2048, 8192),
+    "softmax": Workload(softmax_kernel, softmax_floor, 1, 2048, 1024),
+    "scan": Workload(scan_kernel, scan_floor, 1, 512, 1024),
 }
+
+
+def operands(workload: Workload) -> tuple[Array, Array, Array]:
+    """The inputs, and an output for each side."""
+    shape = workload.tiles, workload.width
+    got, expected = np.zeros((2, *shape), np.float32)
+    return np.random.default_rng(0).standard_normal((workload.inputs, *shape), np.float32), got, expected
+
+
+def workload_row(name: str, workload: Workload) -> Row:
+    inputs, got, expected = operands(workload)
+    launch = partial(workload.kernel[BLOCKS], *inputs, got, workload.tiles // BLOCKS, workload.width)
+    check = partial(np.testing.assert_allclose, got, expected, rtol=1e-4)
+    return Row(name, launch, partial(workload.floor, *inputs, expected), workload.tiles, check=check)
+
+
+def rows() -> Iterator[Row]:
+    return (workload_row(name, workload) for name, workload in WORKLOADS.items())

@@ -1,9 +1,8 @@
-"""`python -m npusim.tools.bench_elementwise`: the host time of `elementwise`, as ratios measured within one run."""
+"""The host time of `elementwise`, by the layout of its operands."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,10 +10,9 @@ import numpy as np
 
 from npusim.dtypes import Array
 from npusim.runtime.acltensor import elementwise
-from npusim.tools.benchmark import BLOCKS, best_times
-from npusim.tools.workloads import WORKLOADS
+from npusim.tools.bench import Row, Run
+from npusim.tools.bench.workloads import BLOCKS, WORKLOADS
 
-Run = Callable[[], object]
 SIDE = 2048
 
 
@@ -56,20 +54,9 @@ def _shapes(a: Array, b: Array) -> Iterator[tuple[str, Run]]:
     yield "rank 6 of 13, both permuted", _add("lnjmik,kimjnl->ijklmn", _random(*[13] * 6), _random(*[13] * 6))
 
 
-def _print_ratio(name: str, ours: Run, rival: Run) -> None:
-    our_time, rival_time = best_times(time.process_time, ours, rival)
-    print(f"  {name:<30}{our_time * 1e3:>8.1f} ms{rival_time * 1e3:>8.1f} ms{our_time / rival_time:>7.2f}")
-
-
-def main() -> None:
-    print("Against the add-large workload")
-    _print_ratio("contiguous add of 2^24", *_against_add_large())
-    print(f"Against a contiguous float32 add of {SIDE} x {SIDE}")
+def rows() -> Iterator[Row]:
+    yield Row("contiguous, 2^24 elements / add-large", *_against_add_large())
     a, b = _random(SIDE, SIDE), _random(SIDE, SIDE)
     contiguous = _add("ij,ij->ij", a, b)
     for name, run in _shapes(a, b):
-        _print_ratio(name, run, contiguous)
-
-
-if __name__ == "__main__":
-    main()
+        yield Row(name, run, contiguous, rounds=3)

@@ -1,9 +1,8 @@
-"""`python -m npusim.tools.bench_graph`: how the host time to compile and to run a graph grows with its size."""
+"""How the host time to compile and to run a graph grows with its size."""
 
 from __future__ import annotations
 
 import random
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from npusim import Device
 from npusim.runtime.graph import Elementwise, Graph, Plan, compile_graph
-from npusim.tools.benchmark import best_times
+from npusim.tools.bench import Row
 
 SMALL, LARGE = 1_000, 10_000
 LENGTH = 64
@@ -43,23 +42,15 @@ def _graph(shape: Callable[[int], Edges], nodes: int) -> Graph:
     return graph
 
 
-def _run_time(plan: Plan) -> float:
-    x, start = np.arange(LENGTH, dtype=np.float32), time.process_time()
+def _run(plan: Plan) -> None:
+    x = np.arange(LENGTH, dtype=np.float32)
     with Device():
         (result,) = plan.run(n0=x).outputs.values()
     np.testing.assert_array_equal(result, x)
-    return time.process_time() - start
 
 
-def main() -> None:
-    print(f"{'CPU seconds':<18}{SMALL:>8,}{LARGE:>8,}{'ratio':>7}")
+def rows() -> Iterator[Row]:
     for name, shape in {"chain": _chain, "fan": _fan, "random": _random}.items():
-        compilers = [partial(compile_graph, _graph(shape, nodes)) for nodes in (SMALL, LARGE)]
-        compiling = best_times(time.process_time, *compilers)
-        running = [_run_time(compiler()) for compiler in compilers]
-        for work, (small, large) in {"compile": compiling, "run": running}.items():
-            print(f"{f'{name}, {work}':<18}{small:>8.3f}{large:>8.3f}{large / small:>7.1f}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        large, small = (partial(compile_graph, _graph(shape, nodes)) for nodes in (LARGE, SMALL))
+        yield Row(f"compile, {name}", large, small, rounds=3)
+    yield Row("run, random", partial(_run, large()), partial(_run, small()), rounds=1)
