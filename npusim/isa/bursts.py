@@ -55,7 +55,7 @@ def _padder(decoder: Decoder, rows: Lanes, left: int, length: int, value: bytes 
     parts = [part for part in (slice(0, left), slice(left + length, rows.shape[1])) if part.start < part.stop]
     data, undefined, origin = (rows.as_bits().load(plane) for plane in (ub.data, ub.undefined, ub.origin))
     filler = data[:, left : left + 1] if value is None else np.frombuffer(value, data.dtype)
-    bits = np.iinfo(data.dtype).max if value is None else 0
+    bits = (1 << 8 * data.itemsize) - 1 if value is None else 0
     views = [(data[:, part], undefined[:, part], origin[:, part]) for part in parts]
 
     def pad() -> None:

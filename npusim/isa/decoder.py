@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
 
 from npusim.checks import bounds, overlap
@@ -38,9 +38,14 @@ class Instruction(NamedTuple):
         return self.dsl_name.startswith("adv.") or self.cost in ("gather", "gather_blocks", "gather_mask", "sort")
 
     def types_on(self, chip: Chip) -> list[str]:
-        missing = {*chip.missing_types.get(self.name, ()), *chip.missing_types.get("*", ())}
-        types = [*self.types, *chip.extra_types.get(self.name, ())]
-        return [] if self.name in chip.lacks else [t for t in types if not missing & {t, *t.split(":")[0].split("->")}]
+        return _types_on(self.name, self.types, chip)
+
+
+@lru_cache(maxsize=1024)
+def _types_on(name: str, usual: tuple[str, ...], chip: Chip) -> list[str]:
+    missing = {*chip.missing_types.get(name, ()), *chip.missing_types.get("*", ())}
+    types = [*usual, *chip.extra_types.get(name, ())]
+    return [] if name in chip.lacks else [t for t in types if not missing & {t, *t.split(":")[0].split("->")}]
 
 
 class Rejected(Exception):

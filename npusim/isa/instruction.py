@@ -29,6 +29,7 @@ from npusim.report.source import Param
 INSTRUCTIONS: dict[str, Instruction] = {}
 DSL_FUNCTIONS: dict[str, Callable[..., None]] = {}
 
+_PLAIN_TYPES = {int, bool, float, Place, GlobalPlace}
 _RAW = repeat("raw")
 _USER_TYPE_NAMES = {Place: "LocalTensor", GlobalPlace: "GlobalTensor", tuple: "list", NoneType: "None"}
 
@@ -108,6 +109,8 @@ def _operands(args: tuple[Any, ...], keywords: dict[str, Any], scalar: Param | N
 def _plain(value: Any) -> Any:
     """The value with typed scalars, tensors and lists replaced all the way down."""
     value = getattr(value, "raw", value)
+    if type(value) in _PLAIN_TYPES:
+        return value
     if isinstance(value, list | tuple):
         return tuple.__new__(tuple if isinstance(value, list) else type(value), map(_plain, value))
     if isinstance(value, np.generic):

@@ -16,6 +16,7 @@ from greenlet import greenlet
 from npusim.dtypes import Array
 from npusim.machine.core import NO_CORE, BlockStopped, Core, running
 from npusim.machine.decoded import DecodeCache
+from npusim.machine.garbage import rarely_collected
 from npusim.machine.gm import Allocation
 from npusim.machine.log import BEGIN, END, SWITCH
 from npusim.machine.scalar_runs import Streak
@@ -93,7 +94,7 @@ class Launch:
             try:
                 watchdog.watch(self)
                 self.in_kernel = True
-                with np.errstate(all="ignore"):
+                with np.errstate(all="ignore"), rarely_collected():
                     self._schedule(body)
             finally:
                 self.in_kernel = False

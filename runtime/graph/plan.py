@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, get_args
 
 from attrs import frozen
 
 from npusim.device import current_device
 from npusim.errors import InputError
+from npusim.machine.garbage import rarely_collected
 from npusim.runtime.graph.attached import Assignment, assign_attached, check_requests
 from npusim.runtime.graph.continuous import CleanPolicy, ContinuousMemory, arrange
 from npusim.runtime.graph.execution import TIMING_EVENTS, Result, execute
@@ -83,19 +82,7 @@ def _check_supply(needed: int, supply: int, what: str, advice: str) -> None:
         raise InputError(f"the graph needs {needed:,} {what}, and only {supply:,} can be had; {advice}")
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Nearly all that compiling creates lives on, so collections would only scan a large plan again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@rarely_collected()
 def compile_graph(
     graph: Graph,
     *,
