@@ -6,7 +6,7 @@ import types as _types
 import typing as _typing
 
 from npusim import isa as _isa
-from npusim.asc import lib, runtime
+from npusim.asc import language, lib, runtime
 from npusim.asc.allocators import LocalMemAllocator, LocalTensorAuto, pop_stack_buffer
 from npusim.asc.debug import *
 from npusim.asc.kernel import ConstExpr, jit
@@ -82,4 +82,4 @@ if _typing.TYPE_CHECKING:
     def __getattr__(name: str) -> _typing.Any: ...
 
 else:
-    adv, language = _load_on_first_use("adv"), _load_on_first_use("language")
+    adv = _load_on_first_use("adv")

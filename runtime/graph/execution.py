@@ -12,8 +12,10 @@ import numpy as np
 
 from npusim.asc.arguments import host_array
 from npusim.chips.user_file import unknown
+from npusim.device import current_device
 from npusim.dtypes import DataType
 from npusim.errors import InputError
+from npusim.report.findings import Report
 from npusim.runtime import DeviceArray, Event, Notify, Stream, empty, memcpy, memset, memset_async
 from npusim.runtime.graph.attached import UNASSIGNED
 from npusim.runtime.graph.context import NodeContext
@@ -165,6 +167,9 @@ def _forget(arrays: list[DeviceArray]) -> None:
 def execute(plan: Plan, given: Mapping[str, Any]) -> Result:
     __tracebackhide__ = True
     inputs = _checked_inputs(plan, given)
+    device, described = current_device(), plan.to_dict()
+    if described not in device.report.plans:
+        device.publish(Report(plans=[described]))
     run = _Run(plan)
     run.prepare(inputs)
     time_us = run.play()

@@ -1,5 +1,6 @@
 from npusim.isa.instruction import INSTRUCTIONS
 from npusim.tools import instruction_table
+from support import ROOT
 
 
 def test_the_page_lists_every_instruction_with_its_differences(tmp_path):
@@ -16,3 +17,7 @@ def test_the_page_lists_every_instruction_with_its_differences(tmp_path):
         False,
         False,
     )
+
+
+def test_the_page_in_the_manual_is_current():
+    assert (ROOT / "docs" / "instructions.md").read_text(encoding="utf-8") == instruction_table.render()

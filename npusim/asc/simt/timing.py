@@ -16,7 +16,7 @@ from npusim.chips import Chip
 from npusim.dtypes import Array
 from npusim.report.faults import plural
 from npusim.report.findings import Finding, LaunchSummary
-from npusim.report.trace import Event, Operand
+from npusim.report.trace import Area, Event, Operand
 from npusim.timing.timeline import launch_us
 
 
@@ -89,7 +89,8 @@ class Meter:
         counts = np.diff(starts, append=len(blocks))
         extent = np.minimum.reduceat(index, starts), np.maximum.reduceat(index, starts) + 1
         lo, hi = (source.start + elements * source.size for elements in extent)
-        operand = Operand(source.allocation.name, "GM", source.way.is_write, 0, 0)
+        area = Area("GM", source.allocation.name, 0, source.allocation.size)
+        operand = Operand(area.name, "GM", source.way.is_write, 0, 0, area=area)
         event = Event(0, 0, 0, 0, "VECTOR", source.name, source.site.file, source.site.line, (operand,))
         rows = np.column_stack([blocks[starts], self._clocks(blocks[starts]), counts, lo, hi])
         self._steps.append((event, source.allocation.size, rows))
