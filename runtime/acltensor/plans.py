@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from numbers import Real
 from operator import index
 from typing import Any, TypeVar
@@ -10,6 +12,7 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
+from npusim.device import Device
 from npusim.dtypes import DataType
 from npusim.runtime.acltensor.buffers import Buffer, as_array, buffer_of, check_in_place, device_of, new_array
 from npusim.runtime.acltensor.descriptors import Operation, one_or_several
@@ -20,6 +23,8 @@ from npusim.runtime.arrays import DeviceArray
 from npusim.runtime.streams import Stream
 
 F = TypeVar("F", bound=Callable[[Arguments], object])
+T = TypeVar("T")
+LARGEST_SCALE = float(np.finfo(np.float32).max)
 
 registry = Registry(tiled_solutions())
 
@@ -46,10 +51,24 @@ class Preference:
     algorithm: Algorithm = attrs.field(default=Algorithm.DEFAULT, converter=_algorithm)
     registry: Registry = registry
 
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.registry, Registry):
+            raise invalid(f"`registry` must be a Registry, not {type(self.registry).__name__}")
+
+
+def _run_on(device: Device, work: Callable[[], T]) -> T:
+    """The device is entered in a context that is then dropped: leaving a `with` block would wait for all streams."""
+    __tracebackhide__ = True
+    context = copy_context()
+    context.run(device.__enter__)
+    return context.run(work)
+
 
 def _scale(value: Any, dtype: DataType) -> float:
     if value is None:
         return 1
+    if isinstance(value, int | float) and dtype.is_float() and LARGEST_SCALE < abs(value) < math.inf:
+        raise invalid(f"the scale {value} does not fit float32, in which the operation is computed")
     number = np.asarray(float(value) if isinstance(value, Real) else value)
     if number.ndim or not np.can_cast(number.dtype, np.float64):
         raise invalid(f"a scale is a real number, not {value!r}")
@@ -67,6 +86,8 @@ class Plan:
     def __init__(self, operation: Operation, preference: Preference | None = None) -> None:
         if not isinstance(operation, Operation):
             raise invalid(f"a plan is made from an Operation, not {type(operation).__name__}")
+        if not isinstance(preference, Preference | None):
+            raise invalid(f"`preference` must be a Preference, not {type(preference).__name__}")
         key = SolutionKey.of(operation)
         found = (preference or Preference()).registry.find(key)
         if found is None:
@@ -97,17 +118,21 @@ class Plan:
             raise invalid(f"the plan takes {operation.arity} inputs, not {len(inputs)}; pass the output as `out=`")
         if not isinstance(stream, Stream | None):
             raise invalid(f"`stream` must be a Stream of npusim.runtime, not {type(stream).__name__}")
-        factors = self._scales(scales)
-        with device_of(*inputs, out, stream):
-            out = self._new_output(inputs) if out is None else out
-            *sources, target = self._buffers([*inputs, out])
+        factors = self.checked_scales(scales)
+
+        def launch() -> Any:
+            __tracebackhide__ = True
+            result = self._new_output(inputs) if out is None else out
+            *sources, target = self._buffers([*inputs, result])
             scratch = self._workspace(workspace, isinstance(target, DeviceArray))
             if target.size:
                 arguments = Arguments(operation, tuple(sources), target, factors, stream, scratch, self._memo)
                 self.solution.execute(arguments)
-        return out
+            return result
 
-    def _scales(self, scales: Any) -> tuple[float, ...]:
+        return _run_on(device_of(*inputs, out, stream), launch)
+
+    def checked_scales(self, scales: Any) -> tuple[float, ...]:
         arity = self.operation.arity
         values = (1,) * arity if scales is None else one_or_several(scales)
         if len(values) != arity:

@@ -112,6 +112,8 @@ class Registry:
 
     def find(self, key: SolutionKey) -> Solution | None:
         """The solution for exactly that rank, or else the one for any rank."""
+        if not isinstance(key, SolutionKey):
+            raise invalid(f"a solution is found by its SolutionKey, not by a {type(key).__name__}")
         generic = attrs.evolve(key, rank=ANY_RANK)
         with self._lock:
             return self._solutions.get(key) or self._solutions.get(generic)

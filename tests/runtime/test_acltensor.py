@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 
 import numpy as np
 import pytest
@@ -269,3 +270,35 @@ def test_the_manuals_examples_run_clean(tmp_path):
     (tmp_path / "examples.py").write_text("\n".join(examples))
     outcome = command("run", tmp_path / "examples.py")
     assert outcome.status == 0, outcome.err
+
+
+@pytest.mark.parametrize("is_default", [True, False])
+def test_a_call_outside_any_with_block_waits_for_no_stream(is_default):
+    device = npusim.Device("910b", on_error="collect")
+    with device:
+        x, y, gate, (held, first, second) = to_device(X), empty(6), Event("latch"), (Stream() for _ in range(3))
+
+    def program():
+        held.wait_event(gate)
+        add(x, x, out=y, stream=first)
+        add(y, y, stream=second)
+        gate.record(first)
+
+    with (device if is_default else npusim.Device()).supervise():
+        Context().run(program)
+    assert kinds(device.report) == ["stream-race"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Plan(ADD, Registry()), "must be a Preference, not Registry"),
+        (lambda: Preference(registry=[]), "must be a Registry, not list"),
+        (lambda: registry.find("add"), "found by its SolutionKey, not by a str"),
+        (lambda: Plan(ADD).execute(X, X, scales=[1e50, 1]), "the scale 1e.50 does not fit float32"),
+        (lambda: Plan(ADD).execute(X, X, scales=[10**400, 1]), "does not fit float32"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(TensorError, match=message):
+        call()
