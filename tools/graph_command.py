@@ -51,8 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def compile_file(path: Path, options: argparse.Namespace) -> Plan:
     from npusim.runtime.graph import compile_graph, load_graph
+    from npusim.runtime.graph.checking import blaming
     from npusim.runtime.graph.plan import DEFAULT_STREAMS
-    from npusim.runtime.graph.validation import blaming
 
     graph = load_graph(path)
     with blaming(f"graph file {path}"):
@@ -98,10 +98,18 @@ def _saved_outputs(plan: Plan, requests: list[tuple[str, Path]]) -> list[tuple[s
     return [(str(Port.parse(name)), path) for name, path in requests]
 
 
+def _load_input(path: Path, tensor: TensorSpec | None) -> Array:
+    array = load_array(path)
+    # The .npy format has no bfloat16, so NumPy saves it as pairs of raw bytes.
+    return array.view(tensor.numpy_type) if tensor and tensor.dtype == "bfloat16" and array.dtype == "V2" else array
+
+
 def run(options: argparse.Namespace) -> int:
+    if options.plan_only and options.output:
+        raise InputError("--plan-only runs nothing, so --output would have nothing to save")
     plan = compile_file(options.file, options)
     saved = _saved_outputs(plan, options.output)
-    given = {name: load_array(path) for name, path in options.input}
+    given = {name: _load_input(path, plan.inputs.get(name)) for name, path in options.input}
     print(plan)
     if not options.plan_only:
         missing = {name: tensor for name, tensor in plan.inputs.items() if name not in given}

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, get_args
 
 from npusim.errors import InputError
+from npusim.runtime.graph.checking import blaming, check_lists
 from npusim.runtime.graph.model import Kind, Node, Request, RequestV1
-from npusim.runtime.graph.validation import blaming
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 UNASSIGNED = -1
@@ -60,6 +60,7 @@ def _check_v1(request: RequestV1) -> None:
 
 
 def _check_v2(request: Request, inputs: int) -> None:
+    check_lists(depends_on=request.depends_on)
     if request.kind == "stream" and not request.name:
         raise InputError("a stream needs a name")
     if request.kind != "stream" and request.depends_on:

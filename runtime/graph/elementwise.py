@@ -24,9 +24,7 @@ class Elementwise(Operator):
     def signature(self, inputs: Sequence[TensorSpec]) -> Signature:
         operands = (acltensor.TensorDescriptor(tensor.shape or (1,), tensor.dtype) for tensor in inputs)
         operation = acltensor.operation_for(self.equation, *operands, ops=self.ops, unary=self.unary)
-        acltensor.Plan(operation)  # Refuses an operation that has no solution.
-        if self.scales is not None and len(self.scales) != len(inputs):
-            raise InputError(f"{len(inputs)} inputs take {len(inputs)} scales, not {len(self.scales)}")
+        acltensor.Plan(operation).checked_scales(self.scales)  # Also refuses an operation that has no solution.
         terms = "".join(self.equation.split()).replace("->", ",").split(",")
         for position, (tensor, modes) in enumerate(zip(inputs, terms, strict=False)):
             if len(tensor.shape) != len(modes):

@@ -131,9 +131,11 @@ class _Run:
                     memset_async(output, 0, context.stream)
             elif not signature.aliasing:
                 undefined.append(output)
-        # An attached stream may write them before the main stream gets this far.
-        if undefined and not any(context.attached_streams):
+        if undefined:
             context.stream.launch_host_func(_forget, undefined)
+        # That has run by now, unless the main stream is held up; then an attached stream may write them first.
+        if any(context.attached_streams):
+            undefined.clear()
 
     def _context(self, node: Node) -> NodeContext:
         graph, name = self._plan.graph, node.name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -14,12 +15,12 @@ from attrs import frozen
 from npusim.asc.alias import serve_as_asc
 from npusim.chips.user_file import unknown
 from npusim.errors import InputError
+from npusim.runtime.graph.checking import blaming
 from npusim.runtime.graph.elementwise import Elementwise
 from npusim.runtime.graph.json_values import build, convert, keys_of, mismatch, object_at
 from npusim.runtime.graph.model import Graph, Input, Operator, Request, RequestV1, TensorSpec
 from npusim.runtime.graph.operators import Copy, Custom, KernelLaunch, Reshape
 from npusim.runtime.graph.programs import FusedGelu, Gelu, RmsNorm, Softmax, Transpose
-from npusim.runtime.graph.validation import blaming
 
 FORMAT = 1
 MOST_FILE_BYTES = 1 << 24
@@ -92,7 +93,12 @@ def _run_module(path: Path) -> ModuleType:
         code = compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True)
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"cannot load {path}: {error}") from None
-    exec(code, vars(module))
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)  # As for a script, so that it can import the files beside it.
+    try:
+        exec(code, vars(module))
+    finally:
+        sys.path.remove(folder)
     return module
 
 

@@ -12,7 +12,7 @@ import attrs
 
 from npusim.chips.user_file import unknown
 from npusim.errors import InputError
-from npusim.runtime.graph.validation import blaming
+from npusim.runtime.graph.checking import blaming
 
 LONGEST_QUOTE = 60
 MOST_ITEMS = 100_000

@@ -14,6 +14,7 @@ from attrs import field, frozen
 from npusim.dtypes import DataType
 from npusim.errors import InputError
 from npusim.programs.tiling import check_countable
+from npusim.runtime.graph.checking import blaming, check_lists
 
 if TYPE_CHECKING:
     from npusim.runtime.graph.context import NodeContext
@@ -181,10 +182,8 @@ class Graph:
         self.outputs: list[Port] = []
 
     def input(self, name: str, shape: Iterable[int], dtype: Any = "float32") -> str:
-        try:
+        with blaming(f"input `{name}`"):
             tensor = TensorSpec(shape, dtype)
-        except InputError as error:
-            raise InputError(f"input `{name}`: {error}") from None
         return self.add(name, Input(tensor))
 
     def add(
@@ -210,13 +209,18 @@ class Graph:
             raise InputError(f"two nodes are named `{name}`")
         if not isinstance(operator, Operator):
             raise InputError(f"node `{name}`: {operator!r} is not an operator; wrap code in KernelLaunch or Custom")
+        after = (after,) if isinstance(after, str) else after
+        with blaming(f"node `{name}`"):
+            check_lists(after=after, attached=attached)
+            if not isinstance(stream, str | int):
+                raise InputError(f"`stream` is a label, such as 'side', not {stream!r}; the plan makes the streams")
         if isinstance(operator, Input) and (inputs or after or attached):
             raise InputError(f"node `{name}`: an input has no inputs, `after` or attached resources")
         self.nodes[name] = Node(
             name,
             operator,
             tuple(map(Port.parse, inputs)),
-            (after,) if isinstance(after, str) else tuple(after),
+            tuple(after),
             str(stream),
             continuous_input,
             continuous_output,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 from attrs import frozen
@@ -12,6 +13,7 @@ from npusim.asc.kernel import Kernel
 from npusim.device import MOST_BLOCKS
 from npusim.errors import InputError
 from npusim.runtime.copies import memcpy_async
+from npusim.runtime.graph.checking import check_lists
 from npusim.runtime.graph.context import NodeContext
 from npusim.runtime.graph.model import Operator, Signature, TensorSpec
 
@@ -35,6 +37,7 @@ class _Declared(Operator):
 
     def signature(self, inputs: Sequence[TensorSpec]) -> Signature:
         outputs = inputs[:1] if self.outputs is None else self.outputs
+        check_lists(outputs=outputs, workspaces=self.workspaces, expects=self.expects or (), zeroed=self.zeroed)
         for tensor in (*outputs, *self.workspaces, *(self.expects or ())):
             if not isinstance(tensor, TensorSpec):
                 raise InputError(f"a tensor is stated as TensorSpec(shape, dtype), not as {tensor!r}")
@@ -57,8 +60,9 @@ class KernelLaunch(_Declared):
     def signature(self, inputs: Sequence[TensorSpec]) -> Signature:
         if not isinstance(self.function, Kernel):
             raise InputError("its function must be a kernel, marked with `asc.jit`")
-        if not 1 <= self.blocks <= MOST_BLOCKS:
-            raise InputError(f"a launch takes from 1 to {MOST_BLOCKS} blocks, not {self.blocks}")
+        if not (isinstance(self.blocks, Integral) and 1 <= self.blocks <= MOST_BLOCKS):
+            raise InputError(f"a launch takes from 1 to {MOST_BLOCKS} blocks, not {self.blocks!r}")
+        check_lists(args=self.args)
         signature = super().signature(inputs)
         tensors = *inputs, *signature.outputs, *signature.workspaces
         try:
@@ -85,6 +89,7 @@ class Custom(_Declared):
     def signature(self, inputs: Sequence[TensorSpec]) -> Signature:
         if isinstance(self.function, Kernel) or not callable(self.function):
             raise InputError("its function must be host code that takes the node's context, and not a kernel")
+        check_lists(args=self.args)
         return super().signature(inputs)
 
     def launch(self, context: NodeContext) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, get_args
 
 from attrs import frozen
@@ -49,6 +50,8 @@ class Plan:
     def run(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> Result:
         """Execute on the current device, and wait for the end."""
         __tracebackhide__ = True
+        if not isinstance(inputs, Mapping | None):
+            raise InputError("inputs are given by name, as in `run(x=array)`, or in a dictionary")
         return execute(self, {**(inputs or {}), **named})
 
     def to_dict(self) -> dict[str, Any]:
@@ -97,8 +100,10 @@ def compile_graph(
     single_stream: one main stream for all nodes, labelled or not.
     use_notifies: signal between streams with notifies instead of events.
     """
-    if streams < 1:
-        raise InputError(f"a graph needs at least 1 stream, not {streams}")
+    if not isinstance(graph, Graph):
+        raise InputError(f"a plan is compiled from a Graph, not a {type(graph).__name__}; `load_graph` reads a file")
+    if not (isinstance(streams, Integral) and streams >= 1):
+        raise InputError(f"a graph needs at least 1 stream, not {streams!r}")
     if clean_policy not in get_args(CleanPolicy):
         raise InputError(f"the clean policy is {' or '.join(get_args(CleanPolicy))}, not {clean_policy!r}")
     for node in graph.nodes.values():

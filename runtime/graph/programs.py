@@ -6,6 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
+from numbers import Real
 
 from attrs import frozen
 
@@ -80,8 +81,8 @@ class RmsNorm(_RowWise):
         signature = super().signature([x])
         if gamma != (gains := TensorSpec(x.shape[-1:], x.dtype)):
             raise InputError(f"the gains for {x} must be {gains}, not {gamma}")
-        if not 0 <= self.epsilon < math.inf:
-            raise InputError(f"epsilon must be a finite number that is not negative, not {self.epsilon}")
+        if not (isinstance(self.epsilon, Real) and 0 <= self.epsilon < math.inf):
+            raise InputError(f"epsilon must be a finite number that is not negative, not {self.epsilon!r}")
         return signature
 
     def _launch_rows(self, stream: Stream, x: DeviceArray, y: DeviceArray, others: list[DeviceArray]) -> None:

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from attrs import evolve
 
 from npusim.chips.user_file import unknown
 from npusim.errors import InputError
+from npusim.runtime.graph.checking import blaming
 from npusim.runtime.graph.model import Graph, Node, Port, Signature, TensorSpec
 
 MOST_NAMED_IN_CYCLE = 12
-
-
-@contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """Start the message of any InputError with where it arose."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{culprit}: {error}") from None
 
 
 class TypedGraph:

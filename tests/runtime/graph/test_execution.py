@@ -5,7 +5,7 @@ import pytest
 import npusim
 from npusim import InputError, asc
 from npusim.programs import add, gelu, rms_norm, softmax
-from npusim.runtime import DeviceArray, memcpy_async, to_device
+from npusim.runtime import DeviceArray, Stream, memcpy_async, to_device
 from npusim.runtime.graph import (
     Copy,
     Custom,
@@ -18,6 +18,7 @@ from npusim.runtime.graph import (
     RequestV1,
     RmsNorm,
     Softmax,
+    TensorSpec,
     Transpose,
     compile_graph,
 )
@@ -47,8 +48,9 @@ def test_a_kernel_is_held_to_its_tensors_although_the_arena_goes_on():
     assert "out-of-bounds" in kinds_found(plan_of(KernelLaunch(add.add_kernel, args=[65, 65, 2]), "x"))
 
 
-def test_an_unwritten_output_is_found_even_in_reused_memory():
-    plan = plan_of(Custom(lambda context: None), before=3)
+@pytest.mark.parametrize("attached", [[], [attrs.evolve(SIDE, depends_on=[0])]])
+def test_an_unwritten_output_is_found_even_in_reused_memory(attached):
+    plan = plan_of(Custom(lambda context: None), before=3, attached=attached)
     assert plan.tensors["y"].offset == plan.tensors["copy1"].offset
     assert kinds_found(plan) == {"uninitialized-read"}
 
@@ -172,3 +174,28 @@ def test_tensors_of_no_dimensions():
     graph.add("square", Elementwise(",->", ["mul"]), "factor", "factor")
     graph.output(graph.add("y", Elementwise("i,->i", ["mul"]), "x", "square"))
     np.testing.assert_array_equal(compile_graph(graph).run(x=X, factor=np.array(3, np.float32)).outputs["y"], 9 * X)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plan_of(Gelu(), attached=SIDE), "node `y`: `attached` must be a list"),
+        (lambda: plan_of(Gelu(), after=3), "node `y`: `after` must be a list"),
+        (lambda: plan_of(Gelu(), stream=Stream()), "node `y`: `stream` is a label"),
+        (lambda: plan_of(Gelu(), attached=[attrs.evolve(SIDE, depends_on=0)]), "`depends_on` must be a list"),
+        (lambda: plan_of(Custom(print, outputs=TensorSpec([1]))), "node `y`: `outputs` must be a list"),
+        (lambda: plan_of(Custom(print, zeroed=True)), "node `y`: `zeroed` must be a list"),
+        (lambda: plan_of(Custom(print, args="text")), "node `y`: `args` must be a list"),
+        (lambda: plan_of(KernelLaunch(accumulate, args=3)), "node `y`: `args` must be a list"),
+        (lambda: plan_of(KernelLaunch(accumulate, 1.5)), "node `y`: a launch takes .* not 1.5"),
+        (lambda: plan_of(RmsNorm("small"), "x"), "node `y`: epsilon must be"),
+        (lambda: plan_of(Elementwise("i,i->i", "add", scales=2), "x"), "node `y`: 2 inputs take 2 scales, not 1"),
+        (lambda: plan_of(Elementwise("i,i->i", "add", scales=["a", 1]), "x"), "node `y`: a scale is a real number"),
+        (lambda: plan_of(Copy(), compiling={"streams": "2"}), "at least 1 stream, not '2'"),
+        (lambda: compile_graph("graph.json"), "`load_graph`"),
+        (lambda: plan_of(Copy()).run(X), "inputs are given by name"),
+    ],
+)
+def test_a_wrong_argument_is_named_before_anything_runs(call, message):
+    with pytest.raises(InputError, match=message):
+        call()

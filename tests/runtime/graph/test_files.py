@@ -1,7 +1,9 @@
 """Graph files, the command that runs them, the demo and the manual."""
 
 import argparse
+import json
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +115,50 @@ def test_the_manuals_examples_run(tmp_path, capsys):
     (tmp_path / "example.json").write_text(file)
     assert graph(tmp_path / "example.json") == 0
     assert capsys.readouterr().out.startswith(shown)
+
+
+def one_node_file(folder, dtype="float32", **node):
+    nodes = [{"name": "x", "op": "input", "shape": [64], "dtype": dtype}, {"name": "y", "inputs": ["x"], **node}]
+    (path := folder / "图 2.json").write_text(json.dumps({"format": 1, "nodes": nodes, "outputs": ["y"]}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("count", "options", "status", "text"),
+    [
+        (64, [], 0, "output y: float32[64]"),
+        (65, [], 1, "error[out-of-bounds]"),
+        (64, ["--plan-only", "--output", "y=y.npy"], 2, "--plan-only runs nothing"),
+    ],
+)
+def test_the_commands_exit_status(folder, count, options, status, text):
+    kernel = {"op": "kernel", "function": "my kernels.py:add_kernel", "inputs": ["x", "x"], "args": [count, count, 2]}
+    outcome = command("graph", one_node_file(folder, **kernel), *options)
+    assert outcome.status == status and text in outcome.out + outcome.err
+
+
+def test_the_command_overlaps_elementwise_branches(folder):
+    add = {"op": "elementwise", "inputs": ["x", "x"], "equation": "i,i->i", "ops": ["add"]}
+    nodes = [{"name": "x", "op": "input", "shape": [64]}, *({"name": name, **add} for name in "abc")]
+    (folder / "wide.json").write_text(json.dumps({"format": 1, "nodes": nodes, "outputs": list("abc")}))
+    parallel, serial = (
+        float(re.search(r"time: ([\d.]+)", command("graph", folder / "wide.json", "--streams", count).out)[1])
+        for count in (3, 1)
+    )
+    assert serial == pytest.approx(3 * parallel, rel=0.01) and parallel > 0
+
+
+def test_a_saved_bfloat16_output_serves_as_an_input(folder):
+    path, first, second = one_node_file(folder, "bfloat16", op="copy"), folder / "1.npy", folder / "2.npy"
+    assert command("graph", path, f"--output=y={first}").status == 0
+    assert command("graph", path, f"--input=x={first}", f"--output=y={second}").status == 0
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_a_functions_file_imports_its_neighbours(folder):
+    (folder / "neighbour_of_graph.py").write_text(KERNELS)
+    (folder / "nodes.py").write_text("from neighbour_of_graph import scale")
+    before = sys.path[:]
+    loaded = file_format.load_graph(one_node_file(folder, op="custom", function="nodes.py:scale", args=[2]))
+    assert loaded.nodes["y"].operator.function is sys.modules.pop("neighbour_of_graph").scale
+    assert sys.path == before
