@@ -60,6 +60,10 @@ _HELPERS = {
     "__iterate": ranges.iterate,
     "__FloorDiv": values.truncating(operator.floordiv),
     "__Mod": values.truncating(operator.mod),
+    "__Is": values.is_same,
+    "__IsNot": lambda left, right: not values.is_same(left, right),
+    "__In": values.is_among,
+    "__NotIn": lambda item, choices: _negation(values.is_among(item, choices)),
     "range": ranges.thread_range,
     "min": values.extremum(builtins.min, np.fmin),
     "max": values.extremum(builtins.max, np.fmax),
@@ -100,6 +104,12 @@ def load(name: str) -> ast.Name:
 
 def call(place: ast.AST, helper: str, *arguments: ast.expr) -> ast.Call:
     return at(place, ast.Call(load(helper), list(arguments), []))
+
+
+def _through_helper(node: ast.expr, operation: ast.AST, *operands: ast.expr) -> ast.expr:
+    """`node`, or a call in its place if Python's own operator would not do for threads."""
+    helper = f"__{type(operation).__name__}"
+    return call(node, helper, *operands) if helper in _HELPERS else node
 
 
 def names_in(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> frozenset[str]:
@@ -204,7 +214,8 @@ class Compiler(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) == 1:
-            return self.generic_visit(node)
+            self.generic_visit(node)
+            return _through_helper(node, node.ops[0], node.left, node.comparators[0])
         # The first two operands go through variables, as the second is used twice but evaluated once.
         left, middle = names = [self.new_variable(), self.new_variable()]
         pairs = (load(left), node.ops[:1], [load(middle)]), (load(middle), node.ops[1:], node.comparators[1:])
@@ -214,8 +225,7 @@ class Compiler(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        helper = f"__{type(node.op).__name__}"
-        return call(node, helper, node.left, node.right) if helper in _HELPERS else node
+        return _through_helper(node, node.op, node.left, node.right)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         if not isinstance(node.target, ast.Name):

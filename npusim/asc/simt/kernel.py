@@ -15,13 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from npusim.asc.arguments import host_array
 from npusim.asc.binding import Binding
 from npusim.asc.simt.divergence import Group
 from npusim.asc.simt.expressions import Compiler
 from npusim.asc.simt.grid import Grid, running_grid
 from npusim.asc.simt.memory import Pointer
 from npusim.asc.simt.statements import Body
-from npusim.asc.simt.values import Value, data_of, is_number
+from npusim.asc.simt.values import BOOL, Value, data_of, is_number
 from npusim.chips import SIMT_CHIP, Chip
 from npusim.device import MOST_BLOCKS
 from npusim.errors import InputError
@@ -119,7 +120,10 @@ class ThreadKernel:
 
     def _argument(self, name: str, value: Any, binding: Binding) -> Any:
         if address := binding.pointers.get(name):
-            return Pointer(address.allocation, address.dtype.numpy, address.dtype.size, np.int64(0))
+            array = host_array(value)
+            # A vector kernel takes truth values as int8, but a thread must store only 0 or 1.
+            element = BOOL if (value if array is None else array).dtype == BOOL else address.dtype.numpy
+            return Pointer(address.allocation, element, address.dtype.size, np.int64(0))
         if value is None or is_number(value):
             return None if value is None else Value(data_of(value))
         raise TypeError(

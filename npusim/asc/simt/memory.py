@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from npusim.asc.simt.grid import Grid, current_grid
-from npusim.asc.simt.values import Type, Value, converted, data_of, is_float, numpy_type
+from npusim.asc.simt.values import Type, Value, converted, data_of, data_type, is_float, numpy_type
 from npusim.checks.threads import Elements, Source, Way, as_array
 from npusim.dtypes import Array, DataType
 from npusim.machine.gm import Allocation
@@ -31,7 +31,7 @@ class Pointer:
 
     @property
     def dtype(self) -> DataType:
-        return DataType(self.element.name)
+        return data_type(self.element)
 
     def at(self, offset: Any) -> Pointer:
         return Pointer(self.allocation, self.element, self.unit, offset)

@@ -8,6 +8,7 @@ import numpy as np
 
 from npusim.asc.simt.grid import current_grid
 from npusim.asc.simt.values import Value, cast, data_of, is_float
+from npusim.dtypes import DataType, int32, int64
 
 
 def global_idx() -> Value:
@@ -34,12 +35,13 @@ def grid_dim() -> int:
 
 
 class Range(NamedTuple):
-    """What is left of a `for` loop. With `items`, it counts through those."""
+    """What is left of a `for` loop. With `items`, it counts through those; with `dtype`, it gives that type."""
 
     start: Any
     stop: Any
     step: Any
     items: tuple[Any, ...] | None = None
+    dtype: DataType | None = None
 
     def has_more(self) -> Any:
         if type(self.step) is int:
@@ -48,7 +50,7 @@ class Range(NamedTuple):
 
     def advance(self) -> tuple[Any, Range]:
         item = self.start if self.items is None else self.items[self.start]
-        return item, Range(self.start + self.step, *self[1:])
+        return cast(item, self.dtype) if self.dtype else item, Range(self.start + self.step, *self[1:])
 
 
 class ThreadRange:
@@ -62,7 +64,7 @@ class ThreadRange:
 
 
 def thread_range(*bounds: Any) -> range | ThreadRange:
-    """`range` in a thread kernel. It counts in int32, or in int64 if a bound has a type that int32 cannot hold."""
+    """`range` in a thread kernel. It gives int32, or int64 if a bound has a type that int32 cannot hold."""
     if not any(type(bound) is Value for bound in bounds):
         return range(*bounds)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1) if len(bounds) == 2 else bounds
@@ -71,8 +73,9 @@ def thread_range(*bounds: Any) -> range | ThreadRange:
         raise TypeError("the bounds of a range must be integers")
     if not data_of(step).all():
         raise ValueError("the step of a range must not be zero")
-    dtype = np.int32 if all(np.can_cast(dtype, np.int32) for dtype in types) else np.int64
-    return ThreadRange(Range(cast(start, dtype), stop, step if type(step) is int else cast(step, dtype)))
+    dtype = int32 if all(np.can_cast(dtype, np.int32) for dtype in types) else int64
+    # It counts in int64, so that the step past `stop` does not wrap round into the range.
+    return ThreadRange(Range(cast(start, int64), stop, step if type(step) is int else cast(step, int64), dtype=dtype))
 
 
 def grid_range(start: Any, stop: Any = None) -> Any:

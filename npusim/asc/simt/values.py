@@ -19,8 +19,12 @@ BOOL, INT32, FLOAT32 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.float32)
 _LITERAL_TYPES = [np.iinfo(name) for name in ("int32", "uint32", "int64", "uint64")]
 
 
+def data_type(dtype: Type) -> DataType:
+    return DataType("int1" if dtype == BOOL else dtype.name)
+
+
 def numpy_type(dtype: Any) -> Type:
-    return dtype.numpy if isinstance(dtype, DataType) else DataType(np.dtype(dtype).name).numpy
+    return (dtype if isinstance(dtype, DataType) else data_type(np.dtype(dtype))).numpy
 
 
 def is_float(dtype: Type) -> bool:
@@ -50,10 +54,20 @@ def data_of(operand: Any) -> Any:
     raise TypeError(f"expected a number, not {type(operand).__name__}")
 
 
+def _saturated(floats: Any, dtype: Type) -> Any:
+    """Floats as integers. Out of range NumPy follows the host; the device takes the nearest limit, and 0 for NaN."""
+    wide, limits = floats.astype(np.float64), np.iinfo(dtype)
+    is_above = wide >= float(limits.max)  # A 64-bit maximum rounds up, so it cannot be clipped to as a float.
+    inside = np.where(is_above | np.isnan(wide), 0.0, np.maximum(wide, float(limits.min))).astype(dtype)
+    return np.where(is_above, dtype.type(limits.max), inside)[()]
+
+
 def converted(operand: Any, dtype: Type) -> Any:
-    if type(operand) is float:  # Rounded once, not by way of float32.
-        return np.float64(operand).astype(dtype)
-    return data_of(operand).astype(dtype, copy=False)
+    # Python's float is rounded once, not by way of float32.
+    data = np.float64(operand) if type(operand) is float else data_of(operand)
+    if dtype.kind in "iu" and is_float(data.dtype):
+        return _saturated(data, dtype)
+    return data.astype(dtype, copy=False)
 
 
 @cache
@@ -163,7 +177,7 @@ class Value:
 
     @property
     def dtype(self) -> DataType:
-        return DataType("int1" if self.data.dtype == BOOL else self.data.dtype.name)
+        return data_type(self.data.dtype)
 
     def cast(self, dtype: Any) -> Value:
         return cast(self, dtype)
@@ -215,6 +229,11 @@ class Value:
     def __index__(self) -> int:
         return operator.index(self._shared("use it as one index", "pass the table as an array argument"))
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        advice = "pass a table as an array argument, and use simt's own functions"
+        self._shared("hand it to NumPy", advice)
+        return np.array(self.data, dtype)
+
     def __int__(self) -> int:
         return int(self._shared("make one int of it", "write `.cast(asc.int32)`"))
 
@@ -243,6 +262,20 @@ def truth(value: Any) -> Array | bool:
         mask: Array = value.data.astype(bool, copy=False)
         return mask
     return bool(value)
+
+
+def is_same(left: Any, right: Any) -> bool:
+    """`is`, which would be false in every thread for a run-time number."""
+    if Value in (type(left), type(right)) and is_number(left) and is_number(right):
+        raise TypeError("`is` cannot compare run-time numbers; write `==` or `!=`")
+    return left is right
+
+
+def is_among(item: Any, choices: Any) -> Any:
+    """`in`, for each thread."""
+    if isinstance(choices, tuple | list | set | frozenset) and Value in map(type, (item, *choices)):
+        return reduce(operator.or_, (item == choice for choice in choices), False)
+    return item in choices
 
 
 def truncating(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

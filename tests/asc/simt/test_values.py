@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import npusim
 from npusim import asc
 from npusim.asc import simt
+from npusim.runtime import memcpy, to_device
 
 TYPES = ["int8", "uint16", "int32", "uint32", "int64", "uint64"]
 
@@ -88,3 +89,68 @@ def test_division_truncates_whether_or_not_the_threads_agree():
         with npusim.Device("950"):
             kernel[1, threads](out, 9)
         assert out[:4].tolist() == [-3, -1, -3, -1]
+
+
+@pytest.mark.parametrize("target", TYPES)
+@pytest.mark.parametrize("source", ["float16", "float32", "float64"])
+def test_a_float_becomes_the_nearest_integer_in_range_and_nan_becomes_zero(source, target):
+    limits = np.iinfo(target)
+    with np.errstate(over="ignore"):
+        x = np.array([np.nan, np.inf, -np.inf, 1.9, -1.9, 300, 3e9, -3e9, 2.0**31, 2.0**63, 2.0**64]).astype(source)
+    expected = [0] + [int(min(max(number, limits.min), limits.max)) for number in x[1:].tolist()]
+    assert evaluate(lambda x, _: x.cast(target), x).tolist() == expected
+    assert evaluate(lambda *_: simt.cast(1e30, target), x) == limits.max
+
+
+@pytest.mark.parametrize("place", [np.array, to_device])
+def test_an_array_of_bool_holds_truth_values(place):
+    @simt.jit
+    def kernel(flags, x, negated):
+        i = simt.global_idx()
+        flags[i] = x[i]
+        negated[i] = ~flags[i]
+
+    negated = np.zeros(4, np.int32)
+    with npusim.Device("950"):
+        flags, raw = place(np.zeros(4, bool)), np.zeros(4, np.uint8)
+        kernel[1, 4](flags, np.array([0, 0.5, 2, 256], np.float32), negated)
+        memcpy(raw, flags)
+    assert (raw.tolist(), negated.tolist()) == ([0, 1, 1, 1], [1, 0, 0, 0])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_range_ends_at_the_edge_of_int32(sign):
+    @simt.jit
+    def count(start, stop):
+        passes = simt.cast(0, asc.int32)
+        for i in range(start, stop, 4 * sign):
+            passes += 1
+            assert i.dtype == asc.int32
+            assert passes < 9
+        return passes
+
+    starts, stop = sign * np.arange(2**31 - 10, 2**31 - 2), sign * (2**31 - 1)
+    passes = evaluate(count, starts.astype(np.int32), np.full(8, stop, np.int32))
+    assert passes.tolist() == [len(range(start, stop, 4 * sign)) for start in starts]
+
+
+def test_in_is_decided_for_each_thread():
+    def member(x, y):
+        return (x in (1, 3)) + 2 * (2 not in (x, y)) + 4 * (x is not None)
+
+    x, y = np.arange(4), np.array([2, 0, 0, 0])
+    assert evaluate(simt.jit(member), x, y).tolist() == list(map(member, x.tolist(), y.tolist()))
+
+
+def test_is_refuses_run_time_numbers():
+    @simt.jit
+    def is_large(x, _):
+        return (x > 2) is True
+
+    with pytest.raises(TypeError, match="write `==`"):
+        evaluate(is_large, np.arange(4))
+
+
+def test_a_numpy_table_is_refused_with_advice():
+    with pytest.raises(TypeError, match="as an array argument"):
+        evaluate(lambda x, _: np.arange(4)[x], np.arange(4))
