@@ -45,8 +45,8 @@ def _element_type(name: str, dtype: Any) -> np.dtype[Any]:
 def _as_type(name: str, values: Any, dtype: np.dtype[Any]) -> Array:
     """Host values in the map's type. Only a float may be rounded; nothing wraps."""
     array = host_array(values)
-    if array is None:  # NumPy would make floats of a list whose integers lie on both sides of 2**63.
-        array = np.asarray(values, object if dtype == np.uint64 else None)
+    if array is None:  # NumPy would round a list's integers if it also has a float, or spans 2**63.
+        array = np.asarray(values, object if dtype in (np.int64, np.uint64) else None)
     if array.dtype == dtype:
         return array
     try:

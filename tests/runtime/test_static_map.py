@@ -174,3 +174,10 @@ def test_the_vendors_capacities_and_probes():
     assert places[:4].tolist() == double["derived"]["first_slots"]
     assert sorted(places[:-1]) == list(range(double["derived"]["capacity"]))
     assert places[-1] == places[0]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_a_float_in_a_list_does_not_round_the_other_keys(dtype):
+    table = StaticMap(10, key_dtype=dtype)
+    table.insert([2**53 + 1, 2.0], [1, 2])
+    assert table.contains([2**53 + 1, 2**53, 2]).tolist() == [True, False, True]
