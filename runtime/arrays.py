@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from numbers import Number
 from operator import index
 from typing import Any, Self, TypeVar
 
@@ -60,6 +61,23 @@ class _Array(ArrayHandle):
 
     def __len__(self) -> int:
         return len(self._layout())
+
+    def __bool__(self) -> bool:
+        __tracebackhide__ = True
+        return bool(np.asarray(self))
+
+    def __eq__(self, other: object) -> Any:
+        """By value, where Python's default would answer False without a look."""
+        __tracebackhide__ = True
+        is_values = isinstance(other, Number | list | tuple | PinnedArray)
+        return np.asarray(self) == other if is_values else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        __tracebackhide__ = True
+        is_equal = self.__eq__(other)
+        return NotImplemented if is_equal is NotImplemented else ~is_equal
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         freed = ", freed" if self.region.memory.freed_at else ""
@@ -135,7 +153,10 @@ class PinnedArray(_Array):
         __tracebackhide__ = True
         if copy is False:
             raise ValueError("a PinnedArray can only be read as a copy, so that each access is checked")
-        return self._read().astype(dtype or self.dtype, copy=False)
+        values = self._read().astype(dtype or self.dtype, copy=False)
+        # Whoever did not ask for a copy would expect a write to reach the pinned memory.
+        values.flags.writeable = bool(copy)
+        return values
 
     def __setitem__(self, subscript: Any, values: Any) -> None:
         __tracebackhide__ = True

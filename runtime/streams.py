@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from enum import Enum, IntFlag
 from math import inf
+from numbers import Real
 from typing import Any
 
 from npusim.asc.binding import StreamHandle, check_device
@@ -22,11 +23,16 @@ def caller() -> Site:
     return host_site(sys._getframe(1))
 
 
+def _check_event(call: str, event: object) -> None:
+    if not isinstance(event, Event):
+        raise TypeError(f"{call} takes an Event, such as `other.record()`, not {type(event).__name__}")
+
+
 def _wait(device: Device, task: Task | None, timeout_ms: float | None, code: Code) -> None:
     __tracebackhide__ = True
     if timeout_ms is not None and timeout_ms not in (-1, inf):
-        if not timeout_ms >= 0:
-            raise AclError(Code.INVALID_VALUE, f"a timeout is a number of milliseconds or -1, not {timeout_ms}")
+        if not (isinstance(timeout_ms, Real) and timeout_ms >= 0):
+            raise AclError(Code.INVALID_VALUE, f"a timeout is a number of milliseconds or -1, not {timeout_ms!r}")
         if not device.dispatcher.finishes_within(task, timeout_ms):
             raise AclError(code, f"the work did not finish within {timeout_ms} ms of simulated time")
     device.dispatcher.wait([task], caller())
@@ -57,17 +63,19 @@ class Stream(StreamHandle):
     def record(self, event: Event | None = None) -> Event:
         """Mark all that is queued so far, with a new event unless one is given."""
         event = event or Event(device=self.device)
+        _check_event("record", event)
         event.record(self)
         return event
 
     def wait_event(self, event: Event) -> None:
         """Hold back this stream's later tasks, not the host."""
-        if not isinstance(event, Event):
-            raise TypeError(f"wait_event takes an Event, such as `other.record()`, not {type(event).__name__}")
+        _check_event("wait_event", event)
         event.wait(self)
 
     def launch_host_func(self, function: Callable[..., object], *arguments: Any) -> None:
         """Queue a call on the host, which holds up later tasks. It may use pinned arrays, but not call the runtime."""
+        if not callable(function):
+            raise TypeError(f"launch_host_func takes a function and then its arguments, not {type(function).__name__}")
         dispatcher = self.device.dispatcher
 
         def run() -> Outcome:
@@ -207,6 +215,7 @@ class Event:
 
     def elapsed_time(self, end: Event) -> float:
         """Simulated milliseconds from this event to `end`. Both must have happened."""
+        _check_event("elapsed_time", end)
         if end.device is not self.device:
             raise AclError(Code.INVALID_VALUE, "the two events belong to different devices")
         start_ns = self._timestamp()
@@ -250,8 +259,8 @@ class Notify:
 
     def wait(self, stream: Stream | None = None, timeout_s: float = 0) -> None:
         """Hold the stream until the notify is set, then clear it. A timeout of 0 is for ever."""
-        if not 0 <= timeout_s < inf:
-            raise AclError(Code.INVALID_VALUE, f"a timeout is a number of seconds, not {timeout_s}")
+        if not (isinstance(timeout_s, Real) and 0 <= timeout_s < inf):
+            raise AclError(Code.INVALID_VALUE, f"a timeout is a number of seconds, not {timeout_s!r}")
         signal, timeout = self._signal, round(timeout_s * 1e9)
         self._submit(stream, Task("wait notify", caller(), waits=signal, clears=signal, timeout=timeout))
 

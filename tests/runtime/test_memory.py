@@ -322,3 +322,25 @@ def test_the_conveniences_are_safe(device):
     rt.memset_async(out, 0, rt.Stream())
     out.free(synchronize=True)
     assert not device.report.findings
+
+
+def test_a_write_to_what_was_read_of_a_pinned_array_is_not_lost_in_silence(device):
+    pinned = rt.to_pinned(ramp())
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(pinned)[0] = 5
+    copy = np.array(pinned)
+    copy[0] = 5
+    assert np.asarray(pinned)[0] == 0
+
+
+def test_a_pinned_array_compares_and_tests_by_value(device):
+    pinned = rt.to_pinned(ramp(3))
+    assert [pinned[2] == 2, pinned[2] != 2, bool(pinned[:1]), bool(pinned[1])] == [True, False, False, True]
+    assert (pinned == [0, 5, 2]).tolist() == [True, False, True]
+    assert (pinned == rt.to_pinned(ramp(3))).all()
+
+
+@pytest.mark.parametrize("use", [bool, lambda array: array == 0, lambda array: array != [0]])
+def test_a_device_array_has_no_value_to_compare_or_test(device, use):
+    with pytest.raises(TypeError, match="copy_to_host"):
+        use(rt.to_device(ramp(1)))

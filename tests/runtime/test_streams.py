@@ -390,3 +390,18 @@ def test_the_manuals_examples_run_clean(tmp_path):
         (tmp_path / "example.py").write_text(piece.partition("```")[0])
         outcome, report = run_target(tmp_path / "example.py", tmp_path)
         assert (outcome.status, report["findings"]) == (0, []), outcome.err
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda stream: stream.record(rt.Stream()), "record takes an Event"),
+        (lambda stream: stream.record().elapsed_time(None), "elapsed_time takes an Event"),
+        (lambda stream: stream.launch_host_func(None), "takes a function"),
+        (lambda stream: stream.synchronize("5"), "milliseconds or -1, not '5'"),
+        (lambda stream: rt.Notify().wait(stream, None), "seconds, not None"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(device, call, message):
+    with pytest.raises((TypeError, rt.AclError), match=message):
+        call(rt.Stream())
