@@ -36,10 +36,13 @@ def _instruction_costs(timed: TimedLog) -> list[InstructionCost]:
 def _hot_lines(timed: TimedLog) -> list[Cost]:
     weights = np.maximum(timed.work, timed.issue)
     cycles, calls = np.bincount(timed.site, weights), np.bincount(timed.site, timed.calls)
-    places = {site: timed.sites[site].locate() for site in timed.sites_by(weights, len(timed.sites))}
-    for place in places.values():
+    lines: dict[tuple[str, int], Cost] = {}
+    for site in timed.sites_by(weights, len(timed.sites)):
+        place = timed.sites[site].locate()
         place.label = place.source.strip()
-    return [Cost(place, round(cycles[site]), int(calls[site])) for site, place in places.items()]
+        cost = lines.setdefault((place.file, place.line), Cost(place, 0, 0))
+        cost.cycles, cost.calls = cost.cycles + round(cycles[site]), cost.calls + int(calls[site])
+    return sorted(lines.values(), key=lambda cost: -cost.cycles)
 
 
 def _blocks(timed: TimedLog, count: int) -> list[dict[str, int]]:

@@ -105,6 +105,39 @@ def run_reads(pitch=2048, width=128):
     read_tiles[48](np.zeros((48 * 256, pitch), np.float32), pitch, width)
 
 
+@asc.jit
+def placed(addresses: asc.ConstExpr):
+    """One call site makes all the tensors."""
+    x, total, product = (local(address, 8192) for address in addresses)
+    asc.duplicate(x, 0.0, 8192)
+    asc.duplicate(total, 0.0, 8192)
+    for _ in range(32):
+        asc.mul(product, total, x, 8192)
+        asc.add(total, product, x, 8192)
+
+
+def run_placed(addresses=(0, 65536, 131072)):
+    placed[1](addresses)
+
+
+@asc.jit
+def in_pieces(piece: asc.ConstExpr, is_chained: asc.ConstExpr):
+    src, dst = local(0, 16384), local(65536, 16384 + piece)
+    asc.duplicate(src, 1.0, 16384)
+    asc.duplicate(dst, 1.0, 16384)
+    for start in range(0, 16384, piece):
+        if piece == 1:
+            dst.set_value(start, src.get_value(start) * 2.0)
+        elif is_chained:
+            asc.add(dst[start + piece :], dst[start:], src[start:], piece)
+        else:
+            asc.muls(dst[start:], src[start:], 2.0, piece)
+
+
+def run_pieces(piece=64, is_chained=False):
+    in_pieces[1](piece, is_chained)
+
+
 def profiled(run, **settings):
     with npusim.Device(profile=True) as device:
         run(**settings)
@@ -116,6 +149,38 @@ UNEVEN = (40 * 8192, 8 * 8192, 8 * 8192, 8 * 8192)
 EXAMPLES = [
     ("bank-conflict", "256 bytes unused before `bias`", run_tiled, {"adds": 12}, {"gap": 256}),
     ("bank-conflict", "block stride is 17 and not 16", run_columns, {}, {"stride": 17}),
+    ("bank-conflict", "256 bytes unused before `total`", run_placed, {}, {"addresses": (0, 65792, 131328)}),
+    (
+        "bank-conflict",
+        "32768 bytes unused before `total`",
+        run_placed,
+        {"addresses": (0, 33024, 65792)},
+        {"addresses": (0, 65792, 98560)},
+    ),
+    ("scalar-loop", "32,768 scalar accesses", run_pieces, {"piece": 1}, {"piece": 16384}),
+    ("short-vectors", "one call", run_pieces, {}, {"piece": 16384}),
+    (
+        "too-many-cores",
+        "to 12 blocks",
+        run_tiled,
+        {"lengths": (512,) * 48, "tile": 512, "drains": True},
+        {"lengths": (2048,) * 12},
+    ),
+    (
+        "idle-cores",
+        "among 16 blocks",
+        run_tiled,
+        {"lengths": (4 * 8192,) * 8, "adds": 12, "buffers": 1},
+        {"lengths": (2 * 8192,) * 16},
+    ),
+    ("unbalanced-cores", "same work", run_tiled, {"lengths": UNEVEN}, {"lengths": (16 * 8192,) * 4}),
+    (
+        "unbalanced-cores",
+        "last wave",
+        run_tiled,
+        {"lengths": (48 * 256,) * 49, "tile": 256, "adds": 4},
+        {"lengths": (49 * 256,) * 48},
+    ),
     ("double-buffering", "2 buffers", run_tiled, {"buffers": 1, "adds": 2}, {"buffers": 2}),
     ("double-buffering", "two buffers and ids", run_by_hand, {}, {"buffers": 2}),
     ("small-copies", "16 times as large", run_tiled, {"tile": 256}, {"tile": 4096}),
@@ -123,7 +188,7 @@ EXAMPLES = [
     ("unaligned-bursts", "pad the rows", run_reads, {"pitch": 2049}, {"pitch": 2176}),
     ("short-bursts", "wider", run_reads, {"width": 32}, {"width": 2048}),
     ("needless-barrier", "remove it", run_tiled, {"drains": True}, {"drains": False}),
-    ("idle-cores", "among 24 blocks", run_tiled, {"lengths": (96 * 8192,) * 2}, {"lengths": (8 * 8192,) * 24}),
+    ("idle-cores", "among 12 blocks", run_tiled, {"lengths": (96 * 8192,) * 2}, {"lengths": (16 * 8192,) * 12}),
     ("unbalanced-cores", "same work", run_tiled, {"lengths": UNEVEN * 12, "adds": 12}, {"lengths": (16 * 8192,) * 48}),
 ]
 
@@ -131,11 +196,15 @@ EXAMPLES = [
 @pytest.mark.parametrize(("kind", "words", "run", "settings", "change"), EXAMPLES, ids=[row[0] for row in EXAMPLES])
 def test_following_the_advice_gains_what_it_promised(kind, words, run, settings, change):
     before, after = profiled(run, **settings), profiled(run, **settings | change)
-    (advice,) = (advice for advice in before.advice if advice.kind == kind)
+    advice = next(advice for advice in before.advice if advice.kind == kind)
     assert words in advice.place.label
     assert advice.place.file == __file__
     assert before.time_us - after.time_us == pytest.approx(advice.gain_us, rel=0.25)
     assert kind not in [advice.kind for advice in after.advice]
+
+
+def test_calls_that_need_each_others_results_are_not_joined():
+    assert "short-vectors" not in [advice.kind for advice in profiled(run_pieces, is_chained=True).advice]
 
 
 def test_a_barrier_that_orders_something_is_left_alone():

@@ -36,6 +36,14 @@ def test_the_profile_names_the_bounding_pipe_the_hot_line_and_why_it_was_waited_
     )
 
 
+def test_a_line_with_two_calls_is_one_hot_line():
+    def body():
+        asc.duplicate(local(0, 64), 0.0, 64), asc.duplicate(local(256, 64), 0.0, 64)
+
+    launch = run(body, profile=True).launches[0]
+    assert [(cost.calls, cost.cycles) for cost in launch.profile.hot_lines] == [(2, launch.busy_cycles["VECTOR"])]
+
+
 def test_the_critical_path_crosses_to_the_block_that_others_wait_for():
     def body():
         if asc.get_block_idx() == 2:
