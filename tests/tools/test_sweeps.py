@@ -247,6 +247,16 @@ def test_tolerances():
         ({"n": 1, "dtype": "flaot"}, "no NumPy type"),
         ({"n": 1, "chip": "z80"}, "no chip 'z80'"),
         ({"n": 1, "cores": [0]}, "cores must be positive"),
+        ({"n": 1, "cores": 0}, "positive integers, not 0"),
+        ({"n": 1, "n_jobs": 1}, "did you mean jobs"),
+        ({"n": 1, "case": 10}, "did you mean cases"),
+        ({"n": 1, "core": 2}, "did you mean cores"),
+        ({"x": [1, 8]}, "a list is no size"),
+        ({"n": range(-1, 3)}, "cannot be -1"),
+        ({"n": 1, "rtol": "1e-3"}, "rtol must be a number"),
+        ({"n": 1, "atol": -1}, "atol must be a number"),
+        ({"n": 1, "edges": [0]}, "edges must be positive"),
+        ({"n": 1, "inputs": lambda rng, n, m: None}, "takes m, which is no axis"),
         ({"n": 1, "cases": 0}, "cases must be"),
         ({"n": 1, "inputs": lambda n: None}, "nothing was tested"),
         ({"n": range(3), "jobs": 2, "inputs": partial(lambda lock, n: n, threading.Lock())}, "pass jobs=1"),
@@ -255,6 +265,16 @@ def test_tolerances():
 def test_bad_input(options, words):
     with pytest.raises(npusim.InputError, match=words):
         npusim.sweep(doubled, doubled, **options)
+
+
+def test_a_reference_that_returns_nothing_is_not_the_kernels_failure():
+    with pytest.raises(npusim.InputError, match="the reference must return an array"):
+        npusim.sweep(double_one_tile, lambda x: None, n=5)
+
+
+def test_one_edge_needs_no_list():
+    bare, listed = (npusim.sweep(doubled, doubled, n=range(999), edges=edges, jobs=1) for edges in (TILE, [TILE]))
+    assert bare == listed
 
 
 def test_the_manuals_example_gives_the_output_shown(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
@@ -15,7 +16,7 @@ from npusim.report.source import Site
 from npusim.tools.sweeps.parcel import Parcel
 from npusim.tools.sweeps.results import CallWriter, Failure, SweepFailed, SweepResult
 from npusim.tools.sweeps.space import Point, Space
-from npusim.tools.sweeps.subject import Subject, Symptom, Symptoms
+from npusim.tools.sweeps.subject import Subject, Symptom, Symptoms, parameters
 
 __all__ = ["Failure", "SweepFailed", "SweepResult", "sweep"]
 
@@ -84,6 +85,12 @@ def _check_options(functions: dict[str, Any], axes: dict[str, Any], cases: int, 
         raise InputError(f'on_error must be "raise" or "collect", not {on_error!r}')
 
 
+def _check_tolerances(tolerances: dict[str, Any]) -> None:
+    for name, value in tolerances.items():
+        if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
+            raise InputError(f"{name} must be a number of at least 0, not {value!r}")
+
+
 def sweep(
     program: Callable[..., Any],
     reference: Callable[..., Any],
@@ -110,9 +117,11 @@ def sweep(
     __tracebackhide__ = True
     functions, device = {"program": program, "reference": reference, "inputs": inputs}, current_device()
     _check_options(functions, axes, cases, seed, on_error)
+    tolerances = {"rtol": rtol, "atol": atol}
+    _check_tolerances(tolerances)
     space = Space(axes, edges, device.chip)
     subject = Subject(program, reference, inputs, space.sizes, rtol, atol, device.auto_sync, device.time_limit)
-    subject.check_axes(list(axes))
+    subject.check_axes(space.axes, list(parameters(sweep)))
     work, points = Parcel((subject, space)), space.sample(cases, seed)
     jobs = jobs if len(points) > 1 else 1  # A single case stays in this process, where a debugger can reach it.
     if joblib.effective_n_jobs(jobs) > 1:
@@ -128,7 +137,7 @@ def sweep(
     if not ran:
         raise InputError("`inputs` returned None for every case, so nothing was tested")
 
-    writer, failures = CallWriter(Site(sys._getframe(1)), functions, {"rtol": rtol, "atol": atol}), []
+    writer, failures = CallWriter(Site(sys._getframe(1)), functions, tolerances), []
     for key, (point, own, symptom) in shrunk.items():
         case, count = space.case(point), sum(key in symptoms for symptoms in outcomes if symptoms)
         line = writer.line(case, point, axes, space.sizes, own)

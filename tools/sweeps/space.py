@@ -33,11 +33,10 @@ def _type_name(dtype: Any) -> str:
 
 def _axis(name: str, given: Any) -> Sequence[Any]:
     """A range for a size, and a list for anything else."""
-    if isinstance(given, int | np.integer) and not isinstance(given, bool):
-        given = range(int(given), int(given) + 1)
-    if isinstance(given, np.ndarray):
-        given = given.tolist()
-    values = given if isinstance(given, range | list | tuple) else [given]
+    values = given.tolist() if isinstance(given, np.ndarray) else given
+    if isinstance(values, int | np.integer) and not isinstance(values, bool):
+        values = range(int(values), int(values) + 1)
+    values = values if isinstance(values, range | list | tuple) else [values]
     if not values:
         raise InputError(f"{name} has no values: {given!r}")
     if name == "cores" and not all(isinstance(count, int | np.integer) and count > 0 for count in values):
@@ -47,11 +46,18 @@ def _axis(name: str, given: Any) -> Sequence[Any]:
     return [_type_name(value) for value in values] if name == "dtype" else list(values)
 
 
+def _edges(given: Any) -> list[int]:
+    edges = np.ravel(given).tolist()
+    if not all(isinstance(edge, int) and edge > 0 for edge in edges):
+        raise InputError(f"edges must be positive integers, not {given!r}")
+    return list(edges)
+
+
 class Space:
     def __init__(self, axes: dict[str, Any], edges: Sequence[int], default_chip: Chip) -> None:
         self.axes = {name: _axis(name, given) for name, given in axes.items()}
         self.sizes = [name for name, values in self.axes.items() if isinstance(values, range) and name != "cores"]
-        self._edges = list(edges)
+        self._edges = _edges(edges)
         chips = self.axes.get("chip", [default_chip])
         self._chips = [chip if isinstance(chip, Chip) else load_chip(str(chip)) for chip in chips]
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -100,13 +101,25 @@ class Subject:
     auto_sync: bool
     time_limit: float
 
-    def check_axes(self, axes: list[str]) -> None:
-        known = {*DEVICE_AXES, *parameters(self.program), *parameters(self.reference)}
-        known.update(parameters(self.inputs) if self.inputs else self._dimensions)
-        if unused := [name for name in axes if name not in known]:
-            raise InputError(f"neither the program, the reference nor `inputs` has a parameter named {unused[0]}")
-        if not (self.inputs or self._dimensions):
-            raise InputError("give the arrays a size, such as `n=range(1, 1000)`, or make them with `inputs`")
+    def check_axes(self, axes: dict[str, Sequence[Any]], options: list[str]) -> None:
+        taken = {*DEVICE_AXES, *parameters(self.program), *parameters(self.reference)}
+        taken.update(parameters(self.inputs) if self.inputs else ())
+        dimensions = [] if self.inputs else self._dimensions
+        for name in (name for name in axes if name not in taken):
+            # A misspelt `jobs=1` or `cases=10` would pass for one more dimension of the arrays.
+            meant = difflib.get_close_matches(name, [*options, *DEVICE_AXES], n=1, cutoff=0.8)
+            if meant or name not in dimensions:
+                guess = f"; did you mean {meant[0]}?" if meant else ""
+                raise InputError(f"neither the program, the reference nor `inputs` has a parameter named {name}{guess}")
+        if self.inputs and (missing := _unfilled(self.inputs, dict.fromkeys(["rng", "dtype", *axes]))):
+            raise InputError(f"`inputs` takes {missing[0]}, which is no axis of the sweep")
+        if not (self.inputs or dimensions):
+            raise InputError(
+                "give the arrays a size, such as `n=range(1, 1000)`, or make them with `inputs`: "
+                "a list is no size, and nor is an axis that the reference takes"
+            )
+        if negative := [name for name in dimensions if axes[name][0] < 0]:
+            raise InputError(f"{negative[0]} is a size of the arrays, so it cannot be {axes[negative[0]][0]}")
 
     @property
     def _dimensions(self) -> list[str]:
@@ -145,6 +158,8 @@ class Subject:
             if (arguments := self._arguments(case, seed)) is None:
                 return None
             expected = [np.asarray(each) for each in _several(_call(self.reference, _copies(arguments), case))]
+            if not expected or any(each.dtype == object for each in expected):
+                raise InputError("the reference must return an array of numbers, or a tuple of them")
         except Exception as error:
             error.add_note(f"raised while making the inputs or the reference of {case}")
             raise
