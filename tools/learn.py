@@ -62,7 +62,9 @@ def _copy(folder: Path) -> int:
 
 def _files_to_grade(target: str | None) -> dict[Lesson, Path]:
     if target and Path(target).is_file():
-        return {_find_lesson(target): Path(target)}
+        if lesson := _lesson_named(target):
+            return {lesson: Path(target)}
+        raise InputError(f"{target} names no lesson: put the lesson's name in the file's, as in {LESSONS[0].file_name}")
     if target and (Path(target).suffix or Path(target).name != target) and not Path(target).exists():
         raise InputError(f"there is no file or folder {target}")
     if target and Path(target).is_dir():

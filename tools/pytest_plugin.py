@@ -57,7 +57,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         from npusim.chips import bundled_chips
 
         if marker.kwargs:
-            pytest.fail(f'{MARKER} takes only names, as in {MARKER}("910b", "310p")', pytrace=False)
+            problem = f'{MARKER} takes only names, as in {MARKER}("910b", "310p")'
+            pytest.fail(f"{metafunc.definition.name}: {problem}", pytrace=False)
         names = [name for each in marker.args for name in (each if isinstance(each, list | tuple) else [each])]
         _use_device(metafunc.fixturenames)
         chips = names if marker.args else [chip.name for chip in bundled_chips()]

@@ -121,6 +121,7 @@ def test_the_list_and_the_hints():
         (["grade", "3"], "`npusim learn copy` writes"),
         (["grade", "old/04_tails.py"], "there is no file or folder"),
         (["grade", "--time-limit", "0"], "must be a positive number"),
+        (["grade", "taken"], "put the lesson's name in the file's"),
         (["copy", "taken"], "cannot write the lessons to taken"),
     ],
 )

@@ -60,6 +60,11 @@ def test_an_unknown_chip_is_a_usage_error(suite):
     result.stderr.fnmatch_lines(["*--npusim-chip: *z80*"])
 
 
+def test_a_marker_with_a_keyword_names_its_test(pytester):
+    pytester.makepyfile("import pytest\n@pytest.mark.npusim_chips(chip='950')\ndef test_it(): pass")
+    run(pytester).stdout.fnmatch_lines(["test_it: npusim_chips takes only names*"])
+
+
 def test_it_is_inert_unless_asked(pytester):
     pytester.makepyfile(
         "import sys\ndef test_it(): assert not {'asc', 'numpy', 'torch', 'joblib'} & sys.modules.keys()"
