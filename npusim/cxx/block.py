@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from sys import _getframe
 from types import FrameType
@@ -31,6 +31,7 @@ from npusim.report.faults import Fault, Label
 from npusim.report.findings import Kind
 from npusim.report.source import RECEIVER
 
+MOST_SHORT_CUTS = 1024
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 
@@ -38,19 +39,33 @@ def _signed(value: int, bits: int) -> int:
     return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
 
 
+class _Handles(dict[LocalTensor, int]):
+    """A short cut for the tensor objects that queues hand out again and again."""
+
+    def __init__(self, add: Callable[[LocalTensor], int]) -> None:
+        self._add = add
+
+    def __missing__(self, tensor: LocalTensor) -> int:
+        handle = self._add(tensor)
+        if tensor.slot and len(self) < MOST_SHORT_CUTS:
+            self[tensor] = handle
+        return handle
+
+
 class Tensors(dict[tuple[Any, ...], LocalTensor]):
     """LocalTensors, by C++'s word for them (a handle above a byte offset) and their element type."""
 
     def __init__(self) -> None:
         self._roots: list[LocalTensor] = []
-        self._handles: dict[Hashable, int] = {}
+        self._known: dict[Hashable, int] = {}
+        self.handles = _Handles(self._add)
 
-    def add(self, tensor: LocalTensor) -> int:
+    def _add(self, tensor: LocalTensor) -> int:
         key = tensor.raw, tensor.slot
-        if key not in self._handles:
+        if key not in self._known:
             self._roots.append(self.copy(tensor))
-            self._handles[key] = len(self._roots)
-        return self._handles[key]
+            self._known[key] = len(self._roots)
+        return self._known[key]
 
     def __missing__(self, key: tuple[Any, ...]) -> LocalTensor:
         (handle, offset), dtype = divmod(key[0], 1 << 32), key[1]
@@ -67,7 +82,7 @@ class Tensors(dict[tuple[Any, ...], LocalTensor]):
     def resized(self, tensor: LocalTensor, size: int) -> int:
         tensor = self.copy(tensor)
         tensor.set_buffer_len(size)
-        return self.add(tensor)
+        return self._add(tensor)
 
 
 class _TensorList(ListTensorDesc):

@@ -145,7 +145,17 @@ def _toolkit(compiler: str, root: Path) -> Path:
             for name, text in generated_headers().items():
                 (workshop / "kit" / name).parent.mkdir(parents=True, exist_ok=True)
                 (workshop / "kit" / name).write_text(text, encoding="utf-8")
-            _run(compiler, *_COMMON, "-O1", "-c", _HERE / "bridge.cpp", "-o", workshop / "kit" / "bridge.o")
+            _run(
+                compiler,
+                *_COMMON,
+                "-O2",
+                "-fno-semantic-interposition",
+                "-fno-optimize-sibling-calls",
+                "-c",
+                _HERE / "bridge.cpp",
+                "-o",
+                workshop / "kit" / "bridge.o",
+            )
             with suppress(OSError):  # Another process was first.
                 (workshop / "kit").rename(folder)
     return folder
@@ -250,7 +260,8 @@ def users_path(file: str) -> str | None:
     """Where a file that the compiler names really is, or None if it is npusim's or the system's."""
     cache = str(cache_folder().resolve())
     file = os.path.realpath(file) if file.startswith(str(cache_folder())) else os.path.normpath(file)
-    return None if file.startswith((str(INCLUDE), cache, "/usr/include/", "/usr/lib/")) else file
+    is_others = file.endswith(">") or file.startswith((str(INCLUDE), cache, "/usr/include/", "/usr/lib/"))
+    return None if is_others else file
 
 
 def including(path: Path) -> str:

@@ -145,7 +145,7 @@ class _Function:
         self.name = instruction.name.split()[0].split("<")[0]
         self.names, self.defaults, self.classes = signature(overload)[:3]
         self.is_library = self.key.startswith("adv.")
-        # Its mask and repeat count are deduced: a call keeps their values, and a template gets the vendor's exact types.
+        # Its mask and repeat count are deduced: a call keeps their values, and a template gets the vendor's types.
         self.is_binary_repeat = {"src1", "mask", "repeat_times", "repeat_params"} <= set(self.names)
         self.has_type = any({Place, GlobalPlace, DataType} & set(kinds) for kinds in self.classes.values())
 

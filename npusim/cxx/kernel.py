@@ -138,7 +138,7 @@ class Kernel:
     ) -> None:
         self.name, self._entry, self._options = entry.split("<")[0], entry, options
         self._tiling_key, self._auto_sync = tiling_key, auto_sync
-        self._text = f'#include "kernel_operator.h"\n{tiling.STRUCTS_GO_HERE} // {digest(host_code)}\n'
+        self._text = f'#include "kernel_operator.h"\n#line 1 "<tiling structs>"\n{tiling.STRUCTS_GO_HERE} // {digest(host_code)}\n'
         self._text += "".join(map(including, files))
         self._add_structs = partial(tiling.add_host_structs, host_code, self.name)
         self._names = _parameter_names("\n".join(map(read_source, files)), self.name)
@@ -148,7 +148,7 @@ class Kernel:
         """Compile and link it, with the code that sets these fields of its structs."""
         key = chip.arch, chip.ub_size, *fields
         if key not in self._libraries:
-            entry = f'extern "C" void npusim_entry(void*) {{ npusim::enter(&{self._entry}); }}\n'
+            entry = f'#line 1 "<entry>"\nextern "C" void npusim_entry(void*) {{ npusim::enter(&{self._entry}); }}\n'
             self._libraries[key] = open_library(
                 build([self._text + tiling.filler(fields) + entry], chip, self._options, self._add_structs)
             )

@@ -1,7 +1,8 @@
 """A built library in this process, and serving the requests of its fibers.
 
-Each site's request is compiled once into a small Python function. To the simulator that function is the kernel: its
-frame is the caller of each instruction, and leads to the C++ site.
+Each site's request is compiled once into a small generator, which makes the call each time that it is resumed. To the
+simulator it is the kernel: its frame is the caller of each instruction, and leads to the C++ site. A function would
+need a new frame for every call, which costs as much as a queue's call does.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 from functools import cache
+from importlib import import_module
 from itertools import count
 from operator import index
 from pathlib import Path
@@ -33,16 +35,18 @@ _WORDS = 256
 _RESULTS = {
     "": "{}",
     "int": "u[0] = index({}) & 0xFFFFFFFFFFFFFFFF",
+    "tensor": "u[0] = L.handles[{}]",
     "float": "f[0] = float({})",
     "floats": "for n, value in enumerate(({})): f[n] = float(value)",
-    "status": "try: u[1], u[0] = ({}) or 0, 0\n except runtime.AclError as error: u[0] = b.fail(error)",
+    "status": "try: u[1], u[0] = ({}) or 0, 0\n  except runtime.AclError as error: u[0] = b.fail(error)",
 }
 _CRASHES = {
     signal.SIGFPE: "an integer is divided by zero, or the quotient overflows",
     signal.SIGABRT: "it aborts, as after a failed assert or an uncaught exception",
     signal.SIGILL: "it reaches a trap, or the end of a function that should return a value",
 }
-Request = Callable[..., None]
+_MODULES = {"adv": "npusim.asc.adv", "runtime": "npusim.runtime"}
+Request = Callable[..., Iterator[None]]
 
 
 def describe_crash(number: int, address: int) -> str:
@@ -76,27 +80,21 @@ class _Members(dict[int, Enum]):
         raise ValueError(f"{value} is no {self._name}")
 
 
-class _Names(dict[str, Any]):
-    """What requests can name. The library and the runtime are imported once a request names them."""
-
-    def learn(self, text: str) -> None:
-        for name in set(re.findall(r"(?<![\w.'])[A-Za-z]\w*", text)) - self.keys():
-            if name == "runtime":
-                from npusim import runtime
-
-                self[name] = runtime
-            elif name == "adv":
-                self[name] = asc.adv
-            elif name[0].isupper() and name not in ("L", "O", "None", "SITE"):
-                kind = self.get(name.removesuffix("_")) or getattr(asc.adv, name.removesuffix("_"))
-                self[name] = _Members(kind) if name.endswith("_") else kind
+def _learn(names: dict[str, Any], request: str) -> None:
+    """Add what a request names. The advanced library and the runtime are imported only once one does."""
+    for name in set(re.findall(r"(?<![\w.'])[A-Za-z]\w*", request)) - names.keys():
+        if name in _MODULES:
+            names[name] = import_module(_MODULES[name])
+        elif name[0].isupper() and name not in ("L", "O", "SITE"):
+            kind = names.get(name.removesuffix("_")) or getattr(asc.adv, name.removesuffix("_"))
+            names[name] = _Members(kind) if name.endswith("_") else kind
 
 
 class _Requests(dict[int, Request]):
     def __init__(self, library: Library) -> None:
         self._describe, self._symbols = library.native.npusim_description, Symbols(library.path)
         words = memoryview((ctypes.c_uint64 * _WORDS).in_dll(library.native, "npusim_words")).cast("B")
-        self._names = _Names(vars(builtins) | vars(asc))
+        self._names = vars(builtins) | vars(asc)
         del self._names["runtime"]  # Requests mean npusim's, not pyasc's.
         self._names.update(i=words.cast("q"), u=words.cast("Q"), f=words.cast("d"), index=index, frame=sys._getframe)
         self._names.update(
@@ -111,10 +109,10 @@ class _Requests(dict[int, Request]):
         positions = count()
         stack, template, *arguments = re.sub("#", lambda _: str(next(positions)), request).split("\n")
         body = _RESULTS[result].format(template.format(*arguments))
-        self._names.learn(body)
+        _learn(self._names, body)
         site = CxxSite.at(self._symbols, [*map(int, stack.split())])
         scope: dict[str, Any] = {"__builtins__": self._names, "__site__": site, "SITE": number}
-        exec(compile(f"def request(b, L, O):\n {body}", "<Ascend C>", "exec"), scope)
+        exec(compile(f"def request(b, L, O):\n while True:\n  {body}\n  yield", "<Ascend C>", "exec"), scope)
         self[number] = scope["request"]
         return self[number]
 
@@ -153,12 +151,16 @@ class Library:
         if not fiber:
             raise MemoryError("there is no room for the stack of another core")
         resume, requests, number = self.native.npusim_resume, self._requests, 0
-        tensors, objects, stores = server.tensors, server.objects, server.stores
+        started: dict[int, Iterator[None]] = {}
+        stores = server.stores
         try:
             while number := resume(fiber):
                 if stores:
                     server.commit(is_before_load="load" in requests[number].__code__.co_names)
-                requests[number](server, tensors, objects)
+                request = started.get(number)
+                if request is None:
+                    request = started[number] = requests[number](server, server.tensors, server.objects)
+                next(request)
             if stores:
                 server.commit()
         except (BlockStopped, SystemExit):

@@ -168,7 +168,7 @@ template <class T> uint32_t GetSortOffset(uint32_t offset) { return npusim::call
 
 // The advanced library.
 template <class T> void Concat(LocalTensor<T>& dst, NPUSIM_LOCAL(T) src, NPUSIM_LOCAL(T) tmp, int32_t repeats) {
-    dst = LocalTensor<T>::From("L.add(adv.concat((dst := L.copy({1})), {2}, {3}, {4}) or dst)", dst, src, tmp, repeats);
+    dst = LocalTensor<T>::From("adv.concat((dst := L.copy({1})), {2}, {3}, {4}) or dst", dst, src, tmp, repeats);
 }
 template <class T, bool reuses = false> void Swish(NPUSIM_LOCAL(T) dst, NPUSIM_LOCAL(T) src, uint32_t count, npusim::Same<T> scalar) {
     npusim::call("adv.swish({}, {}, {}, {})", dst, src, scalar, count);

@@ -44,6 +44,10 @@ private:
 };
 #define __bf16 bfloat16_t
 
+// For speed, on code that cannot touch GM or write a global: no instrumentation, and no call even at -O0.
+#define NPUSIM_UNWATCHED __attribute__((no_sanitize("thread"), no_sanitize_coverage))
+#define NPUSIM_INLINE __attribute__((always_inline)) inline
+
 extern "C" {
 size_t npusim_mark();
 void npusim_text(const char* text);
@@ -63,7 +67,7 @@ template <class T> constexpr bool is_float = std::is_floating_point_v<T> || std:
 template <class T> constexpr const char* enum_reader = "i[#]";
 struct Int4 { uint8_t bits; };
 
-template <class Qualified> constexpr const char* type_name() {
+template <class Qualified> constexpr const char* name_of() {
     using T = std::remove_cv_t<Qualified>;
     constexpr bool is_signed = std::is_signed_v<T> || std::is_same_v<T, bool>;
     if (std::is_same_v<T, Int4>) return "element_type('int4')";
@@ -76,16 +80,20 @@ template <class Qualified> constexpr const char* type_name() {
     return "element_type('struct')";
 }
 
-template <class T> void put(const T& value) {
+template <class T> constexpr const char* type_name = name_of<T>();
+
+// A number may be a reference into GM, so its read is left to the hooks.
+template <class T, std::enable_if_t<!std::is_class_v<T> || is_float<T>, int> = 0> void put(const T& value) {
     if constexpr (is_float<T>) npusim_word("f[#]", __builtin_bit_cast(uint64_t, double(value)));
     else if constexpr (std::is_same_v<T, bool>) npusim_word("u[#] != 0", value);
     else if constexpr (std::is_enum_v<T>) npusim_word(enum_reader<T>, uint64_t(value));
     else if constexpr (std::is_signed_v<T>) npusim_word("i[#]", value);
-    else if constexpr (std::is_class_v<T>) value.Put();
     else npusim_word("u[#]", uint64_t(value));
 }
 
-template <class... A> void put_call(const char* opening, const A&... values) {
+template <class T, std::enable_if_t<std::is_class_v<T> && !is_float<T>, int> = 0> NPUSIM_INLINE void put(const T& value) { value.Put(); }
+
+template <class... A> NPUSIM_UNWATCHED void put_call(const char* opening, const A&... values) {
     npusim_text(opening);
     ((put(values), npusim_text(", ")), ...);
     npusim_text(")");
@@ -93,10 +101,10 @@ template <class... A> void put_call(const char* opening, const A&... values) {
 
 struct Text {
     const char* text;
-    void Put() const { npusim_text(text); }
+    NPUSIM_INLINE void Put() const { npusim_text(text); }
 };
 template <class T> struct Type {
-    void Put() const { npusim_text(type_name<T>()); }
+    NPUSIM_INLINE void Put() const { npusim_text(type_name<T>); }
 };
 template <class T> struct List {
     const T* items;
@@ -113,14 +121,14 @@ template <class T> struct Address {
     void Put() const { put_call("b.pointer(", uintptr_t(pointer), Type<T>{}); }
 };
 
-template <class... A> const uint64_t* send(const char* format, const char* result, const A&... values) {
+template <class... A> NPUSIM_INLINE const uint64_t* send(const char* format, const char* result, const A&... values) {
     size_t mark = npusim_mark();
     ((npusim_text("\n"), put(values)), ...);
     npusim_text(result);
     return npusim_send(format, mark);
 }
 
-template <class R = void, class... A> R call(const char* format, const A&... values) {
+template <class R = void, class... A> NPUSIM_UNWATCHED R call(const char* format, const A&... values) {
     if constexpr (std::is_void_v<R>) send(format, "", values...);
     else if constexpr (is_float<R>) return R(__builtin_bit_cast(double, *send(format, "\tfloat", values...)));
     else if constexpr (std::is_class_v<R>) {

@@ -14,7 +14,7 @@ struct ShapeInfo {
     uint8_t shapeDim = 0, originalShapeDim = 0;
     uint32_t shape[K_MAX_DIM] = {}, originalShape[K_MAX_DIM] = {};
     DataFormat dataFormat = DataFormat::ND;
-    ShapeInfo() = default;
+    NPUSIM_INLINE ShapeInfo() = default;
     ShapeInfo(uint8_t dims, const uint32_t* extents, DataFormat format = DataFormat::ND) : ShapeInfo(dims, extents, dims, extents, format) {}
     ShapeInfo(uint8_t dims, const uint32_t* extents, uint8_t originalDims, const uint32_t* originalExtents, DataFormat format)
         : shapeDim(dims), originalShapeDim(originalDims), dataFormat(format) {
@@ -30,6 +30,7 @@ inline int GetShapeSize(const ShapeInfo& info) { return npusim::call<int>("get_s
 namespace npusim {
 
 struct Shaped {
+    NPUSIM_INLINE Shaped() = default;
     AscendC::ShapeInfo shapeInfo_;
     void SetShapeInfo(const AscendC::ShapeInfo& info) { shapeInfo_ = info; }
     AscendC::ShapeInfo GetShapeInfo() const { return shapeInfo_; }
@@ -52,24 +53,25 @@ template <class Tensor, class T> struct Element {
 
 // A LocalTensor of any element type: a byte offset from a tensor that Python has handed out.
 struct AnyLocal : Shaped {
+    NPUSIM_INLINE AnyLocal() = default;
     uint32_t handle_ = 0, offset_ = 0;
     const char* type_;
     // Runs of GetValue and SetValue are kept in the Python tensor, so each site asks for one of its own.
-    void Put(const char* closing = "]") const {
+    NPUSIM_INLINE void Put(const char* closing = "]") const {
         npusim_word("L[u[#], ", uint64_t(handle_) << 32 | offset_);
         npusim_text(type_), npusim_text(closing);
     }
 };
 struct OwnLocal {
     const AnyLocal& tensor;
-    void Put() const { tensor.Put(", SITE]"); }
+    NPUSIM_INLINE void Put() const { tensor.Put(", SITE]"); }
 };
 
 // The Python object is made on first use, because a C++ constructor may run outside the kernel.
 struct Object {
     mutable uint32_t handle_ = 0;
-    void Put() const { npusim_word("O[u[#]]", handle_); }
-    template <class... A> const Object& Made(const char* format, const A&... values) const {
+    NPUSIM_INLINE void Put() const { npusim_word("O[u[#]]", handle_); }
+    template <class... A> NPUSIM_INLINE const Object& Made(const char* format, const A&... values) const {
         if (!handle_) handle_ = call<uint32_t>(format, values...);
         return *this;
     }
@@ -82,14 +84,14 @@ namespace AscendC {
 template <class T> class LocalTensor : public npusim::AnyLocal {
 public:
     using PrimType = T;
-    LocalTensor() { type_ = npusim::type_name<T>(); }
-    LocalTensor(TPosition pos, uint32_t addr, uint32_t tileSize) : LocalTensor(From("L.add(LocalTensor({}, {}, {}, {}))", pos, addr, tileSize)) {}
+    NPUSIM_INLINE LocalTensor() { type_ = npusim::type_name<T>; }
+    LocalTensor(TPosition pos, uint32_t addr, uint32_t tileSize) : LocalTensor(From("LocalTensor({}, {}, {}, {})", pos, addr, tileSize)) {}
     explicit LocalTensor(uint32_t addr) : LocalTensor(TPosition::VECCALC, addr, 0) {}
 
     // The element type fills the format's first place.
-    template <class... A> static LocalTensor From(const char* format, const A&... values) {
+    template <class... A> NPUSIM_UNWATCHED static LocalTensor From(const char* format, const A&... values) {
         LocalTensor tensor;
-        tensor.handle_ = npusim::call<uint32_t>(format, npusim::Type<T>{}, values...);
+        tensor.handle_ = *npusim::send(format, "\ttensor", npusim::Type<T>{}, values...);
         return tensor;
     }
     LocalTensor operator[](uint32_t offset) const {
@@ -140,7 +142,7 @@ public:
         handle_ = npusim::call<uint32_t>("b.keep(O[{}][0])", handle_);
         npusim::call("O[{}].set_l2_cache_hint({}, {})", handle_, mode, rwMode);
     }
-    void Put() const { npusim_word("O[u[#]]", handle_), npusim_word("[i[#]]", offset_); }
+    NPUSIM_INLINE void Put() const { npusim_word("O[u[#]]", handle_), npusim_word("[i[#]]", offset_); }
 
 private:
     template <class Size> void Point(T* buffer, Size size) {
@@ -160,15 +162,15 @@ namespace npusim {
 template <class Self> struct QueueCalls : Object {
     template <class T> using Local = AscendC::LocalTensor<T>;
     using Position = AscendC::TPosition;
-    const Object& It() const { return static_cast<const Self*>(this)->Python(); }
+    NPUSIM_INLINE const Object& It() const { return static_cast<const Self*>(this)->Python(); }
 
-    template <class T> Local<T> AllocTensor() const { return Local<T>::From("L.add({1}.alloc_tensor({0}))", It()); }
+    template <class T> Local<T> AllocTensor() const { return Local<T>::From("{1}.alloc_tensor({0})", It()); }
     template <class T> void AllocTensor(Local<T>& tensor) const { tensor = AllocTensor<T>(); }
     template <class T> bool EnQue(const Local<T>& tensor) const { return call("{}.enque({})", It(), tensor), true; }
     template <Position src, Position dst, class T> bool EnQue(const Local<T>& tensor) const { return call("{}.enque({}, {}, {})", It(), tensor, src, dst), true; }
-    template <class T> Local<T> DeQue() const { return Local<T>::From("L.add({1}.deque({0}))", It()); }
+    template <class T> Local<T> DeQue() const { return Local<T>::From("{1}.deque({0})", It()); }
     template <class T> void DeQue(Local<T>& tensor) const { tensor = DeQue<T>(); }
-    template <Position src, Position dst, class T> Local<T> DeQue() const { return Local<T>::From("L.add({1}.deque({0}, {2}, {3}))", It(), src, dst); }
+    template <Position src, Position dst, class T> Local<T> DeQue() const { return Local<T>::From("{1}.deque({0}, {2}, {3})", It(), src, dst); }
     template <class T> void FreeTensor(const Local<T>& tensor) const { call("{}.free_tensor({})", It(), tensor); }
     void InitStartBufHandle(const void*, uint8_t, uint32_t) const { It(); }
     template <class Pool> void InitBufHandle(Pool* pool, uint32_t index, const void*, uint32_t address, uint32_t bytes) const {
@@ -183,7 +185,7 @@ template <class Self> struct QueueCalls : Object {
 
 // The calls that a TPipe and a TBufPool share.
 template <class Self> struct ArenaCalls : Object {
-    const Object& It() const { return static_cast<const Self*>(this)->Python(); }
+    NPUSIM_INLINE const Object& It() const { return static_cast<const Self*>(this)->Python(); }
     template <class Queue> bool InitBuffer(Queue& queue, int32_t count, uint32_t bytes) const { return call("{}.init_buffer({}, {}, {})", It(), queue.Python(), count, bytes), true; }
     template <class Buffer> bool InitBuffer(Buffer& buffer, uint32_t bytes) const { return call("{}.init_buffer({}, {})", It(), buffer.Python(), bytes), true; }
     template <class Pool> bool InitBufPool(Pool& pool, uint32_t bytes) const { return call("{}.init_buf_pool({}, {})", It(), pool.Python(), bytes), true; }
@@ -198,23 +200,23 @@ template <class Self> struct ArenaCalls : Object {
 namespace AscendC {
 
 template <TPosition src, TPosition dst, int32_t depth, auto mask = 0> struct TQueBind : npusim::QueueCalls<TQueBind<src, dst, depth, mask>> {
-    const npusim::Object& Python() const { return this->Made("b.keep(TQueBind({}, {}, {}))", src, dst, depth); }
+    NPUSIM_INLINE const npusim::Object& Python() const { return this->Made("b.keep(TQueBind({}, {}, {}))", src, dst, depth); }
 };
 
 template <TPosition pos, int32_t depth, auto mask = 0>
 struct TQue : TQueBind<pos == TPosition::VECIN ? TPosition::GM : pos, pos == TPosition::VECOUT ? TPosition::GM : pos, depth, mask> {};
 
 template <TPosition pos = TPosition::LCM> struct TBuf : npusim::QueueCalls<TBuf<pos>> {
-    const npusim::Object& Python() const { return this->Made("b.keep(TBuf({}))", pos); }
-    template <class T> LocalTensor<T> Get() const { return LocalTensor<T>::From("L.add({1}.get({0}))", Python()); }
-    template <class T> LocalTensor<T> Get(uint32_t count) const { return LocalTensor<T>::From("L.add({1}.get({0}, {2}))", Python(), count); }
+    NPUSIM_INLINE const npusim::Object& Python() const { return this->Made("b.keep(TBuf({}))", pos); }
+    template <class T> LocalTensor<T> Get() const { return LocalTensor<T>::From("{1}.get({0})", Python()); }
+    template <class T> LocalTensor<T> Get(uint32_t count) const { return LocalTensor<T>::From("{1}.get({0}, {2})", Python(), count); }
     template <class T> LocalTensor<T> GetWithOffset(uint32_t count, uint32_t offset) const {
-        return LocalTensor<T>::From("L.add({1}.get_with_offset({2}, {3}, {0}))", Python(), count, offset);
+        return LocalTensor<T>::From("{1}.get_with_offset({2}, {3}, {0})", Python(), count, offset);
     }
 };
 
 template <TPosition pos, uint32_t bufIDSize = 4> struct TBufPool : npusim::ArenaCalls<TBufPool<pos, bufIDSize>> {
-    const npusim::Object& Python() const { return this->Made("b.keep(TBufPool({}, {}))", pos, bufIDSize); }
+    NPUSIM_INLINE const npusim::Object& Python() const { return this->Made("b.keep(TBufPool({}, {}))", pos, bufIDSize); }
 };
 
 using TBufHandle = uint8_t*;
@@ -261,14 +263,14 @@ template <Hardware hard = Hardware::UB> class LocalMemAllocator : npusim::Object
     const npusim::Object& Python() const { return Made("b.keep(LocalMemAllocator({}))", hard); }
 
 public:
-    template <TPosition pos, class T> LocalTensor<T> Alloc(uint32_t count) { return LocalTensor<T>::From("L.add({1}.alloc({2}, {0}, {3}))", Python(), pos, count); }
+    template <TPosition pos, class T> LocalTensor<T> Alloc(uint32_t count) { return LocalTensor<T>::From("{1}.alloc({2}, {0}, {3})", Python(), pos, count); }
     template <TPosition pos, class T, uint32_t count> LocalTensor<T> Alloc() { return Alloc<pos, T>(count); }
     template <class T> LocalTensor<T> Alloc(uint32_t count) { return Alloc<TPosition::VECCALC, T>(count); }
     template <class T, uint32_t count> LocalTensor<T> Alloc() { return Alloc<T>(count); }
     uint32_t GetCurAddr() const { return npusim::call<uint32_t>("{}.get_cur_addr()", Python()); }
 };
 
-template <class T, TPosition pos> bool PopStackBuffer(LocalTensor<T>& tensor) { return tensor = LocalTensor<T>::From("L.add(pop_stack_buffer({}, {}))", pos), true; }
+template <class T, TPosition pos> bool PopStackBuffer(LocalTensor<T>& tensor) { return tensor = LocalTensor<T>::From("pop_stack_buffer({}, {})", pos), true; }
 
 template <class T> class TensorDesc : npusim::Object {
     uint64_t* shape_ = nullptr;
