@@ -186,6 +186,19 @@ int npusim_resume(Fiber* fiber) {
     return setcontext(&context);
 }
 
+// `npusim_resume` as a built-in method of the fiber's address, which Python calls far faster than through ctypes.
+// The struct is a PyMethodDef, and library.py fills in the two functions of Python's C API.
+void* (*npusim_PyLong_AsVoidPtr)(void*);
+void* (*npusim_PyLong_FromLong)(long);
+struct Method {
+    const char* name = "resume";
+    void* (*method)(void*, void*) = [](void* fiber, void*) {
+        return npusim_PyLong_FromLong(npusim_resume(static_cast<Fiber*>(npusim_PyLong_AsVoidPtr(fiber))));
+    };
+    int flags = 4;  // METH_NOARGS
+    const char* doc = nullptr;
+} npusim_resume_method;
+
 void npusim_close(Fiber* fiber) {
     if (fiber == owner_of_globals) {
         swap_globals(fiber);

@@ -46,6 +46,9 @@ _CRASHES = {
     signal.SIGILL: "it reaches a trap, or the end of a function that should return a value",
 }
 _MODULES = {"adv": "npusim.asc.adv", "runtime": "npusim.runtime"}
+_bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 Request = Callable[..., Iterator[None]]
 
 
@@ -126,6 +129,9 @@ class Library:
         native, pointer = self.native, ctypes.c_void_p
         native.npusim_description.restype = ctypes.c_char_p
         native.npusim_open.restype, native.npusim_open.argtypes = pointer, [pointer, pointer, ctypes.c_int]
+        for name in "PyLong_AsVoidPtr", "PyLong_FromLong":
+            pointer.in_dll(native, f"npusim_{name}").value = ctypes.cast(ctypes.pythonapi[name], pointer).value
+        self._resume_method = self.address("npusim_resume_method")
         self._window = (ctypes.c_size_t * 2).in_dll(native, "npusim_window")
         self._stray_calls = ctypes.c_int.in_dll(native, "npusim_stray_calls")
         self._requests = _Requests(self)
@@ -150,11 +156,11 @@ class Library:
         fiber = ctypes.c_void_p(self.native.npusim_open(entry, argument, is_kernel))
         if not fiber:
             raise MemoryError("there is no room for the stack of another core")
-        resume, requests, number = self.native.npusim_resume, self._requests, 0
+        resume, requests, number = _bind(self._resume_method, fiber.value, None), self._requests, 0
         started: dict[int, Iterator[None]] = {}
         stores = server.stores
         try:
-            while number := resume(fiber):
+            while number := resume():
                 if stores:
                     server.commit(is_before_load="load" in requests[number].__code__.co_names)
                 request = started.get(number)

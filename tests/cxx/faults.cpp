@@ -135,7 +135,7 @@ struct Case {
         pairs[0] = {1, 2};
         pairs[1] = pairs[0];
         pairs[1].second += 40;
-        yGm(2) = xGm(1) + half(0.1) + bfloat16_t(1.00390625f);
+        yGm(2) = xGm(1) + float(half(0.1)) + float(bfloat16_t(1.00390625f));
     }
 };
 

@@ -45,7 +45,11 @@ private:
 #define __bf16 bfloat16_t
 
 // For speed, on code that cannot touch GM or write a global: no instrumentation, and no call even at -O0.
+#ifdef __clang__
+#define NPUSIM_UNWATCHED __attribute__((no_sanitize("thread", "coverage")))
+#else
 #define NPUSIM_UNWATCHED __attribute__((no_sanitize("thread"), no_sanitize_coverage))
+#endif
 #define NPUSIM_INLINE __attribute__((always_inline)) inline
 
 extern "C" {
