@@ -138,7 +138,8 @@ class Kernel:
     ) -> None:
         self.name, self._entry, self._options = entry.split("<")[0], entry, options
         self._tiling_key, self._auto_sync = tiling_key, auto_sync
-        self._text = f'#include "kernel_operator.h"\n#line 1 "<tiling structs>"\n{tiling.STRUCTS_GO_HERE} // {digest(host_code)}\n'
+        self._text = '#include "kernel_operator.h"\n#line 1 "<tiling structs>"\n'
+        self._text += f"{tiling.STRUCTS_GO_HERE} // {digest(host_code)}\n"
         self._text += "".join(map(including, files))
         self._add_structs = partial(tiling.add_host_structs, host_code, self.name)
         self._names = _parameter_names("\n".join(map(read_source, files)), self.name)

@@ -303,4 +303,7 @@ def _has_no_counter(loop: str) -> bool:
     """The counters of inner `for` loops do not end it: they scan the flags of several cores."""
     if re.match(r"for\s*\((?![^;]*;\s*;)|.*while\s*\(\s*(?:0|false)\s*\)\s*$", loop, re.DOTALL):
         return False
+    tested = re.findall(r"[A-Za-z_]\w*", "".join(re.findall(r"\bwhile\s*\(([^;{]*)", loop)))
+    if any(re.search(rf"\b{name}\s*=(?!=)[^;(]*[-+*/]", loop) for name in tested):  # As in a binary search.
+        return False
     return not _COUNTS.search(re.sub(r"(?<=.)\bfor\s*\([^;]*;[^;]*;[^)]*\)", "", loop, flags=re.DOTALL))

@@ -100,3 +100,12 @@ def test_the_manuals_example(tmp_path, monkeypatch):
     scope = {}
     exec(blocks["python"], scope)
     np.testing.assert_array_equal(scope["y"], scope["x"] * 3)
+
+
+@pytest.mark.parametrize(
+    "text", ["__mix__(1, 2) void k() {}", "void k() { KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2); }"]
+)
+def test_cube_cores_are_not_modelled(tmp_path, text):
+    (tmp_path / "k.cpp").write_text(text)
+    with pytest.raises((npusim.InputError, npusim.NotModelledError), match="cube cores is not modelled"):
+        npusim.load(tmp_path / "k.cpp", "k")[1]()

@@ -12,7 +12,10 @@
 #define __host__
 #define __host_aicore__
 #define __vector__
-#define __mix__(...)
+#define __cube__ _Pragma("GCC error \"a kernel with cube cores is not modelled by npusim\"")
+#define __mix__(cubes, vectors) NPUSIM_CUBES_##cubes
+#define NPUSIM_CUBES_0
+#define NPUSIM_CUBES_1 __cube__
 #define __schedmode__(...)
 #define __simd_vf__
 #define __simd_callee__

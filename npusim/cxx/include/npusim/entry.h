@@ -52,8 +52,8 @@ template <class... A> void enter(void (*kernel)(A...)) { enter(kernel, std::inde
 #define REGISTER_NONE_TILING
 #define TILING_KEY_VAR npusim::call<uint64_t>("b.tiling_key()")
 #define TILING_KEY_IS(key) (TILING_KEY_VAR == (key))
-#define KERNEL_TASK_TYPE_DEFAULT(...)
-#define KERNEL_TASK_TYPE(...)
+#define KERNEL_TASK_TYPE_DEFAULT(type) (strstr(#type, "AIC_") ? npusim::not_modelled("a kernel with cube cores") : void())
+#define KERNEL_TASK_TYPE(key, type) (strstr(#type, "AIC_") && TILING_KEY_IS(key) ? KERNEL_TASK_TYPE_DEFAULT(type) : void())
 #define ASCENDC_TPL_ARGS_DECL(...)
 #define ASCENDC_TPL_SEL(...)
 #define ASCENDC_TPL_1_BW 1
