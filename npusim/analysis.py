@@ -73,13 +73,14 @@ class Analysis:
         timed = timeline.finish(self._recorder.kept if self._recorder else 0)
         if self._recorder:
             self._recorder.times = timed.times
-        time_us = round(timed.cycles / chip.clock_mhz + launch_us(chip, launch.cores), 3)
+        cycles = timed.cycles
+        time_us = round(cycles / chip.clock_mhz + launch_us(chip, launch.cores), 3)
         summary = LaunchSummary(
             kernel,
             chip.name,
             launch.blocks,
             timed.instructions,
-            timed.cycles,
+            cycles,
             time_us,
             timed.busy_cycles,
             chip.calibrated,

@@ -134,6 +134,8 @@ class HashMap(ABC):
 
     def _sentinel_keys(self, empty_key: Any, erased_key: Any) -> list[Any]:
         given = {"empty_key": empty_key, "erased_key": erased_key}
+        if any(np.ndim(key) for key in given.values()):
+            raise InputError("empty_key and erased_key are each one number")
         keys = {name: _as_type(name, key, self.key_dtype).reshape(()) for name, key in given.items() if key is not None}
         taken = {int(_key_bits(key)) for key in keys.values()}
         if len(taken) < len(keys):

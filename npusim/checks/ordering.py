@@ -27,7 +27,8 @@ CORE, FREE_ENTRY, USED_ENTRIES = range(3)
 IS_RACE, BLOCK, LATER_ROW, LATER_OP, LATER_ACCESS, EARLIER_ROW, EARLIER_OP, EARLIER_ACCESS, FIRST, END = range(10)
 # The rows that matter between cores, each with its pipe's clock.
 SHARED = np.dtype([("row", "i4"), ("op", "i4"), ("block", "i4"), ("clock", "i4", PIPES), ("argument", "i8")])
-RECENT = 1 << 16
+# The hash of recent accesses starts small, because clearing it would dominate a tiny launch. Powers of two.
+FEW_RECENT, RECENT = 1 << 10, 1 << 16
 
 
 class State(NamedTuple):
@@ -89,14 +90,14 @@ def _conflict(state: State, entry: int, known: int, access: int, lo: int, hi: in
 
 
 @helper
-def _bucket(core: int, access: int, lo: int) -> int:
-    return (access * 40503 + lo // 2 + 257 * core) % RECENT
+def _bucket(state: State, core: int, access: int, lo: int) -> int:
+    return (access * 40503 + lo // 2 + 257 * core) & (len(state.recent) - 1)
 
 
 @helper
 def _find(state: State, core: int, access: int, lo: int, hi: int) -> int:
     """The entry that already stands for an access, or 0."""
-    entries, entry = state.entries, state.recent[_bucket(core, access, lo)]
+    entries, entry = state.entries, state.recent[_bucket(state, core, access, lo)]
     is_same = entries[entry, ACCESS] == access and entries[entry, LO] == lo and entries[entry, HI] == hi
     return int(entry) if is_same and entries[entry, OWNER] == core + 1 else 0
 
@@ -118,7 +119,7 @@ def _remember(state: State, core: int, pipe: int, op: int, access: int, lo: int,
         else:
             cursor[USED_ENTRIES] += 1
             entry = cursor[USED_ENTRIES]
-        state.recent[_bucket(core, access, lo)] = entry
+        state.recent[_bucket(state, core, access, lo)] = entry
         entries[entry, OWNER], entries[entry, OP], entries[entry, ACCESS] = core + 1, op, access
         entries[entry, LO], entries[entry, HI] = lo, hi
     entries[entry, OLDER], entries[newest, NEWER], state.newest[core, pipe] = newest, entry, entry
@@ -291,7 +292,7 @@ class Ordering:
             self.used_flags,
             np.zeros((cores, PIPES), np.int64),
             np.zeros((1, HI + 1), np.int64),
-            np.zeros(RECENT, np.int32),
+            np.zeros(FEW_RECENT, np.int32),
             np.zeros((cores, log.SLOTS, 2), np.int32),
             np.zeros(cores, np.int64),
             np.array(regions, np.int64),
@@ -308,8 +309,13 @@ class Ordering:
             entries[:used] = state.entries[:used]
         if len(self._hazards) < accesses * (PIPES + 1):
             self._hazards = np.empty((2 * accesses * (PIPES + 1), END + 1), np.int64)
+        recent = state.recent
+        if len(recent) < min(8 * (used + accesses), RECENT):
+            recent = np.tile(recent, RECENT // FEW_RECENT)  # Every entry stays where a longer hash looks for it.
         ops, table_accesses, runs = self._table.arrays()
-        state = self._state = state._replace(entries=entries, ops=ops, accesses=table_accesses, runs=runs)
+        state = self._state = state._replace(
+            entries=entries, recent=recent, ops=ops, accesses=table_accesses, runs=runs
+        )
         inserted, columns = np.zeros(len(rows), np.uint8), np.empty((len(rows), SHARED.itemsize // 4), np.int32)
         found, kept = _order_rows(rows, first_row, state, self._auto_sync, inserted, self._hazards, columns)
         shared = columns[:kept].copy().view(SHARED)[:, 0]

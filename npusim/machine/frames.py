@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import os
+from importlib.util import find_spec
 from types import FrameType, TracebackType
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_PROGRAMS = _PACKAGE + "programs" + os.sep
+
+def _folder(package: str) -> str:
+    """Asked for by name, because in a checkout some subpackages lie beside the package's folder."""
+    spec = find_spec(package)
+    assert spec and spec.origin
+    return os.path.dirname(spec.origin) + os.sep
+
+
+_OURS = _folder("npusim"), _folder("npusim.runtime"), "<attrs"
+_PROGRAMS = _folder("npusim.programs")
 
 
 def is_users(frame: FrameType) -> bool:
     """The bundled programs count as the user's: they are kernels like any other."""
     file = frame.f_code.co_filename
-    return not file.startswith((_PACKAGE, "<attrs")) or file.startswith(_PROGRAMS)
+    return not file.startswith(_OURS) or file.startswith(_PROGRAMS)
 
 
 def user_frame(frame: FrameType) -> FrameType:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from itertools import islice
 
 
 class Occupancy:
@@ -21,7 +22,7 @@ class Occupancy:
             if free.bit_count() < count:
                 first = last = first + 1
                 start, free = times[first], (1 << units) - 1
-        chosen = tuple([unit for unit in range(units) if free >> unit & 1][:count])
+        chosen = tuple(islice((unit for unit in range(units) if free >> unit & 1), count))
         first, last, taken = self._split(start), self._split(start + duration), sum(1 << unit for unit in chosen)
         self._busy[first:last] = [busy | taken for busy in self._busy[first:last]]
         for step in last, first:

@@ -224,7 +224,7 @@ class Clocks:
     def __init__(self, chip: Chip, cores: int, extents: Sequence[tuple[int, int]], contended: bool) -> None:
         self.memory = new_memory(chip, extents, contended)
         costs = np.array([getattr(chip.timing, name) for name in _COSTS], float)
-        free, done, busy = np.zeros((3, cores, PIPES))
+        free, done, busy = (np.zeros((cores, PIPES)) for _ in range(3))
         self.state = State(
             np.zeros(3), costs, free, done, busy, np.zeros((cores, log.FLAGS)), np.zeros(1), IN_ORDER.cores
         )

@@ -169,9 +169,7 @@ def _forget(arrays: list[DeviceArray]) -> None:
 def execute(plan: Plan, given: Mapping[str, Any]) -> Result:
     __tracebackhide__ = True
     inputs = _checked_inputs(plan, given)
-    device, described = current_device(), plan.to_dict()
-    if described not in device.report.plans:
-        device.publish(Report(plans=[described]))
+    current_device().publish(Report(plans=[plan.to_dict()]))
     run = _Run(plan)
     run.prepare(inputs)
     time_us = run.play()

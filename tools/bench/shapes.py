@@ -80,9 +80,9 @@ def _floor(arrays: Array, lanes: Callable[[Array], Array], longest: int, shrink:
         z[tile, :count] = a
 
 
-def _launch(arrays: Array, *arguments: Any, chip: str) -> None:
-    """On a new device, which has decoded nothing yet."""
-    with Device(chip, on_error="collect"):
+def _launch(arrays: Array, *arguments: Any, chip: str = "910b", device: Device | None = None) -> None:
+    """By default on a new device, which has decoded nothing yet."""
+    with device or Device(chip, on_error="collect"):
         tiled[BLOCKS](*arrays, *arguments)
 
 
@@ -93,13 +93,13 @@ def _row(
     dtype: Any = np.float32,
     longest: int = WIDTH,
     shrink: int = 0,
-    chip: str = "910b",
+    **where: Any,
 ) -> Row:
     ours = np.random.default_rng(0).standard_normal((3, TILES, WIDTH), np.float32).astype(dtype)
     theirs = ours.copy()
     return Row(
         name,
-        partial(_launch, ours, compute, longest, shrink, chip=chip),
+        partial(_launch, ours, compute, longest, shrink, **where),
         partial(_floor, theirs, lanes, longest, shrink),
         TILES,
         check=partial(np.testing.assert_array_equal, ours.view(np.uint16), theirs.view(np.uint16)),
@@ -113,7 +113,8 @@ def rows() -> Iterator[Row]:
     yield _row("strided", _strided, lambda tile: tile.reshape(-1, 16)[:, :8])
     yield _row("partly undefined", _whole, longest=WIDTH - 21)
     yield _row("every tile of another length", _plain, shrink=1)
+    yield _row("the same, launched again", _plain, shrink=1, device=Device())
     arrays = np.zeros((3, TILES, WIDTH), np.float32)
-    faulty = partial(_launch, arrays, _misaligned, WIDTH, 0, chip="910b")
+    faulty = partial(_launch, arrays, _misaligned, WIDTH, 0)
     floor = partial(_floor, arrays, lambda tile: tile[:8], WIDTH, 0, 1000)
     yield Row("a million findings", faulty, floor, TILES * 1000, rounds=1)
