@@ -107,10 +107,10 @@ def _row(
 
 
 def rows() -> Iterator[Row]:
-    yield _row("float16", _plain, dtype=np.float16)
-    yield _row("bfloat16, on the 950", _plain, dtype=asc.bfloat16.numpy, chip="950")
     yield _row("masked", _masked, lambda tile: tile.reshape(-1, 64)[:, :MASK])
     yield _row("strided", _strided, lambda tile: tile.reshape(-1, 16)[:, :8])
+    yield _row("float16", _plain, dtype=np.float16)
+    yield _row("bfloat16, on the 950", _plain, dtype=asc.bfloat16.numpy, chip="950")
     yield _row("partly undefined", _whole, longest=WIDTH - 21)
     yield _row("every tile of another length", _plain, shrink=1)
     yield _row("the same, launched again", _plain, shrink=1, device=Device())
