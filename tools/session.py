@@ -102,8 +102,8 @@ def _write_profiles(device: Device, options: argparse.Namespace) -> None:
             print(f"\n{profile}\n")
     if len(profiles) < len(launches):
         print(
-            f"npusim: {len(launches) - len(profiles)} launches have no profile: only the first {MOST_PROFILES} get "
-            "one, if they are vector kernels that finish within 5,000,000 instructions",
+            f"npusim: no profile for {len(launches) - len(profiles)} of the launches: only the first {MOST_PROFILES} "
+            "get one, if they are vector kernels that finish with 1 to 5,000,000 instructions",
             file=sys.stderr,
         )
 

@@ -1,12 +1,10 @@
 """The kernel language, with the names and signatures of pyasc, Huawei's Python form of Ascend C."""
 
-import importlib.util as _importlib_util
-import sys as _sys
 import types as _types
 import typing as _typing
 
 from npusim import isa as _isa
-from npusim.asc import language, lib, runtime
+from npusim.asc import adv, language, lib, runtime
 from npusim.asc.allocators import LocalMemAllocator, LocalTensorAuto, pop_stack_buffer
 from npusim.asc.debug import *
 from npusim.asc.kernel import ConstExpr, jit
@@ -66,20 +64,6 @@ __all__ = [
     if name.isidentifier() and name[0] != "_" and type(value) is not _types.ModuleType
 ]
 
-
-def _load_on_first_use(name: str) -> _types.ModuleType:
-    """A module-level `__getattr__` would do too, but Python then stops speeding up every other `asc.name`."""
-    spec = _importlib_util.find_spec(f"{__name__}.{name}")
-    assert spec and spec.loader
-    spec.loader = _importlib_util.LazyLoader(spec.loader)
-    module = _sys.modules[spec.name] = _importlib_util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
 if _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> _typing.Any: ...
-
-else:
-    adv = _load_on_first_use("adv")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from importlib.util import find_spec
 from types import FrameType, TracebackType
 
@@ -16,6 +17,7 @@ def _folder(package: str) -> str:
 
 _OURS = _folder("npusim"), _folder("npusim.runtime"), "<attrs"
 _PROGRAMS = _folder("npusim.programs")
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite", "ml_dtypes"}
 
 
 def is_users(frame: FrameType) -> bool:
@@ -39,3 +41,14 @@ def user_traceback(traceback: TracebackType | None) -> TracebackType | None:
         if is_users(entry.tb_frame):
             traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return traceback
+
+
+def innermost_in_kernel(traceback: TracebackType | None) -> TracebackType | None:
+    """Where the user's code was when it was interrupted, which may have been deep inside a library."""
+    found = None
+    while traceback:
+        frame = traceback.tb_frame
+        if is_users(frame) and frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            found = traceback
+        traceback = traceback.tb_next
+    return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from npusim.machine.frames import user_traceback
+from npusim.machine.frames import innermost_in_kernel
 from npusim.machine.watchdog import IDLE_SHARE
 from npusim.report.faults import Fault, Label
 from npusim.report.source import Site
@@ -50,9 +50,7 @@ class Snapshot(NamedTuple):
     def _places(self, exception: BaseException | None = None) -> list[Label]:
         """The running block, if `exception` stopped one, and then the waiting ones."""
         labels = []
-        traceback = user_traceback(exception.__traceback__ if exception else None)
-        while traceback and traceback.tb_next:
-            traceback = traceback.tb_next
+        traceback = innermost_in_kernel(exception.__traceback__ if exception else None)
         if traceback and self.running is not None:
             labels.append(Label(Site(traceback.tb_frame, traceback.tb_lasti), f"block {self.running}: running"))
         groups: dict[tuple[Site, str], list[int]] = {}

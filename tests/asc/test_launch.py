@@ -1,5 +1,7 @@
+import itertools
 import pickle
 import signal
+import statistics
 import threading
 import traceback
 
@@ -118,12 +120,16 @@ def issues_forever():
         asc.duplicate(tile, 0.0, 8)
 
 
+def stays_in_a_library():
+    statistics.mean(itertools.cycle([1.0]))
+
+
 def meets_forever():
     while True:
         asc.sync_all()
 
 
-@pytest.mark.parametrize("body", [spins, issues_forever, meets_forever])
+@pytest.mark.parametrize("body", [spins, issues_forever, stays_in_a_library, meets_forever])
 def test_a_runaway_kernel_ends_with_a_finding_in_its_loop(body):
     (finding,) = run(body, blocks=2, time_limit=0.3).findings
     assert (finding.kind, finding.function) == ("deadlock", body.__name__)
