@@ -19,7 +19,8 @@ from npusim.asc.shapes import ShapeInfo
 from npusim.asc.tensor_lists import ListTensorDesc
 from npusim.asc.tensors import GlobalAddress, GlobalTensor, LocalTensor
 from npusim.cxx.addresses import AddressSpace
-from npusim.cxx.library import describe_crash, site_of
+from npusim.cxx.crashes import Crashes, signed
+from npusim.cxx.library import site_of
 from npusim.dtypes import DataType
 from npusim.errors import InputError, NotModelledError
 from npusim.isa.group_barrier import GroupBarrier
@@ -33,10 +34,6 @@ from npusim.report.source import RECEIVER
 
 MOST_SHORT_CUTS = 1024
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-
-
-def _signed(value: int, bits: int) -> int:
-    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
 
 
 class _Handles(dict[LocalTensor, int]):
@@ -72,7 +69,7 @@ class Tensors(dict[tuple[Any, ...], LocalTensor]):
         if not 0 < handle <= len(self._roots):
             return LocalTensor(dtype)
         root = self._roots[handle - 1]
-        place = root.raw.buffer.place(root.raw.address + _signed(offset, 32), root.raw.end, dtype)
+        place = root.raw.buffer.place(root.raw.address + signed(offset, 32), root.raw.end, dtype)
         self[key] = LocalTensor.at(place, root.position, root.slot)
         return self[key]
 
@@ -98,7 +95,9 @@ class _TensorList(ListTensorDesc):
         return pointer.allocation.address + pointer.offset if pointer.allocation.address else word
 
 
-class Block:
+class Block(Crashes):
+    subject = "the kernel"
+
     def __init__(self, space: AddressSpace, allocations: Mapping[Hashable, Allocation]) -> None:
         self.space, self.allocations = space, allocations
         # Handle 0 is a GlobalTensor that points nowhere yet.
@@ -154,11 +153,13 @@ class Block:
     def _stage(self, address: int, size: int, frame: FrameType, is_write: bool) -> tuple[Allocation, int, int, int]:
         """Check and log a raw access as the scalar unit's, and put the bytes that are there where C++ points."""
         width = min(size & -size, 8)
-        tensor = self.pointer(address, DataType(f"uint{8 * width}")).open(frame)
-        allocation, start = tensor.window.allocation, tensor.offset
-        for at in range(size // width):
+        pointer = self.pointer(address, DataType(f"uint{8 * width}"))
+        allocation, start = pointer.allocation, pointer.offset
+        # Findings count its elements from the start of the array.
+        tensor = GlobalAddress(allocation, pointer.dtype, start % width).open(frame)
+        for at in range(start // width, (start + size) // width):
             if is_write:
-                old = allocation.view[max(start + at * width, 0) :][:width]
+                old = allocation.view[max(tensor.offset + at * width, 0) :][:width]
                 write_global(tensor, at, int.from_bytes(old, "little"), frame)
             else:
                 read_global(tensor, at, frame)
@@ -197,24 +198,30 @@ class Block:
         raise NotModelledError("a launch with <<<...>>> has no tiling key: launch this kernel with npusim.load")
 
     def overflow(self, operation: int, bits: int, left: int, right: int) -> None:
-        left, right, sign, site = _signed(left, bits), _signed(right, bits), chr(operation), site_of(_getframe(1))
+        left, right, sign = signed(left, bits), signed(right, bits), chr(operation)
         exact = _OPERATIONS[sign](left, right)
-        message = (
-            f"{left} {sign} {right} overflows int{bits}: it is {exact}, but the device gets {_signed(exact, bits)}"
-        )
+        message = f"{left} {sign} {right} overflows int{bits}: it is {exact}, but the device gets {signed(exact, bits)}"
         cure = "compute it in 64 bits: cast an operand to int64_t" if bits < 64 else "keep the values smaller"
-        labels = [Label(site, "signed overflow is undefined in C++")]
-        advice = f"{cure}; if wrapping is meant, use an unsigned type"
-        running.core.report(("overflow", site), partial(Fault, "integer-overflow", "scalar", message, labels, advice))
+        self._undefined("signed overflow", message, f"{cure}; if wrapping is meant, use an unsigned type")
+
+    def bad_shift(self, bits: int, count: int) -> None:
+        message = f"a {bits}-bit integer is shifted by {signed(count, 64)}, but the count must be from 0 to {bits - 1}"
+        cure = "shift a 64-bit value, such as `1ULL`" if bits <= count < 64 else "handle this count on its own"
+        self._undefined("such a shift", message, cure)
+
+    def bad_cast(self, float_bits: int, word: int, bits: int, is_signed: int) -> None:
+        value = np.uint64(word).astype(f"uint{float_bits}").view(f"float{float_bits}")
+        message = f"{value:g} is converted to {'' if is_signed else 'u'}int{bits}, which cannot hold it"
+        self._undefined("such a conversion", message, "clamp the value first, or convert it to a type that holds it")
+
+    def _undefined(self, what: str, message: str, advice: str) -> None:
+        site = site_of(_getframe(2))
+        labels = [Label(site, f"{what} is undefined in C++")]
+        running.core.report((what, site), partial(Fault, "integer-overflow", "scalar", message, labels, advice))
 
     def _stop(self, kind: Kind, message: str, advice: str) -> NoReturn:
         labels = [Label(site_of(_getframe(2)), "the block stops here")]
         running.core.stop(Fault(kind, "crash", message, labels, advice, pipe="PIPE_S"))
-
-    def crash(self, number: int, address: int) -> NoReturn:
-        reason = describe_crash(number, address)
-        kind: Kind = "out-of-bounds" if "no memory" in reason else "bad-parameter"
-        self._stop(kind, f"the kernel crashes: {reason}", "check the values that this line uses")
 
     def low_access(self, address: int) -> NoReturn:
         if running.core.registers.get(ADDRESSED):

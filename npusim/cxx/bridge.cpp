@@ -7,11 +7,13 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 extern "C" char __ehdr_start[], _end[];
@@ -156,9 +158,10 @@ const char* npusim_description(int number) { return tables->descriptions[number 
 Fiber* npusim_open(void (*entry)(void*), void* argument, int is_kernel) {
     if (!tables) tables = new Tables;
     if (tables->spare_stacks.empty()) {
-        void* stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        void* stack = mmap(nullptr, STACK_BYTES + STACK_GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (stack == MAP_FAILED) return nullptr;
-        mprotect(stack, STACK_GUARD, PROT_NONE);
+        // Both ends are guarded: recursion runs into the lower one, and the overrun of a local array into the upper.
+        mprotect(static_cast<char*>(stack) + STACK_GUARD, STACK_BYTES - STACK_GUARD, PROT_READ | PROT_WRITE);
         tables->spare_stacks.push_back(static_cast<char*>(stack));
     }
     auto fiber = new Fiber{entry, argument, tables->spare_stacks.back(), is_kernel != 0};
@@ -216,10 +219,15 @@ static void on_signal(int number, siginfo_t* info, void*) {
         raise(number);
         return;
     }
+    // On a damaged stack, unwinding crashes too and comes back here. The frames up to there are good.
     static bool is_unwinding;
-    void* frames[MOST_FRAMES];
-    size_t depth = (is_unwinding = !is_unwinding) ? backtrace(frames, MOST_FRAMES) : 0, mark = npusim_mark();
+    static void* frames[MOST_FRAMES];
+    if (!std::exchange(is_unwinding, true)) {
+        memset(frames, 0, sizeof frames);
+        backtrace(frames, MOST_FRAMES);
+    }
     is_unwinding = false;
+    size_t depth = std::find(frames, frames + MOST_FRAMES, nullptr) - frames, mark = npusim_mark();
     npusim_word("\nu[#]", number);
     npusim_word("\nu[#]", reinterpret_cast<uintptr_t>(info->si_addr));
     ask("b.crash({}, {})", mark, frames, depth);
@@ -303,23 +311,49 @@ void __tsan_atomic_signal_fence(int) {}
     ATOMIC_SWAP(bits, compare_exchange_strong) ATOMIC_SWAP(bits, compare_exchange_weak)
 ATOMIC_HOOKS(8) ATOMIC_HOOKS(16) ATOMIC_HOOKS(32) ATOMIC_HOOKS(64)
 
-// What the compiler passes to an overflow hook. The type's width is 1 << (type_info >> 1) bits.
-struct Overflow {
-    const char* file;
-    uint32_t line, column;
-    struct {
-        uint16_t kind, type_info;
-    }* type;
+struct Type {
+    uint16_t kind, info;  // A float's `info` is its width.
+    char name[1];
+    uint64_t integer_bits() const { return 1 << (info >> 1); }
+    uint64_t widened(uint64_t value) const {
+        int spare = info & 1 && integer_bits() < 64 ? 64 - integer_bits() : 0;
+        return int64_t(value << spare) >> spare;
+    }
 };
 
-static void on_overflow(Overflow* data, char operation, uint64_t left, uint64_t right) {
-    uint64_t bits = 1 << (data->type->type_info >> 1);
+// What the compiler passes to a hook for undefined behaviour. Only an index, a shift and a cast have the `other` type.
+struct Operation {
+    const char* file;
+    uint32_t line, column;
+    Type *type, *other;
+};
+
+void __ubsan_handle_out_of_bounds(Operation* data, uint64_t index) {
+    if (current) interrupt("b.bad_index(string({}), {})", {uintptr_t(data->type->name), data->other->widened(index)});
+}
+
+void __stack_chk_fail() {
+    if (current) interrupt("b.damaged_stack()", {});
+    raise(SIGABRT);
+}
+
+void __ubsan_handle_shift_out_of_bounds(Operation* data, uint64_t, uint64_t count) {
+    if (current && current->is_kernel) interrupt("b.bad_shift({}, {})", {data->type->integer_bits(), data->other->widened(count)});
+}
+
+void __ubsan_handle_float_cast_overflow(Operation* data, uint64_t value) {
+    if (current && current->is_kernel && data->type->info <= 64)
+        interrupt("b.bad_cast({}, {}, {}, {})", {data->type->info, value, data->other->integer_bits(), data->other->info & 1u});
+}
+
+static void on_overflow(Operation* data, char operation, uint64_t left, uint64_t right) {
+    uint64_t bits = data->type->integer_bits();
     if (current && current->is_kernel && bits <= 64)
         interrupt("b.overflow({}, {}, {}, {})", {uint64_t(operation), bits, left, right});
 }
-void __ubsan_handle_add_overflow(Overflow* data, uint64_t a, uint64_t b) { on_overflow(data, '+', a, b); }
-void __ubsan_handle_sub_overflow(Overflow* data, uint64_t a, uint64_t b) { on_overflow(data, '-', a, b); }
-void __ubsan_handle_mul_overflow(Overflow* data, uint64_t a, uint64_t b) { on_overflow(data, '*', a, b); }
-void __ubsan_handle_negate_overflow(Overflow* data, uint64_t a) { on_overflow(data, '-', 0, a); }
-void __ubsan_handle_divrem_overflow(Overflow*, uint64_t, uint64_t) { raise(SIGFPE); }
+void __ubsan_handle_add_overflow(Operation* data, uint64_t a, uint64_t b) { on_overflow(data, '+', a, b); }
+void __ubsan_handle_sub_overflow(Operation* data, uint64_t a, uint64_t b) { on_overflow(data, '-', a, b); }
+void __ubsan_handle_mul_overflow(Operation* data, uint64_t a, uint64_t b) { on_overflow(data, '*', a, b); }
+void __ubsan_handle_negate_overflow(Operation* data, uint64_t a) { on_overflow(data, '-', 0, a); }
+void __ubsan_handle_divrem_overflow(Operation*, uint64_t, uint64_t) { raise(SIGFPE); }
 }

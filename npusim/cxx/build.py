@@ -33,9 +33,11 @@ _COMMON = ["-std=c++17", "-fPIC", "-fno-omit-frame-pointer", "-U_FORTIFY_SOURCE"
 _USERS = [
     *("-O0", "-g1", "-gdwarf-4", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-threadsafe-statics"),
     *("-fsanitize=thread,signed-integer-overflow,integer-divide-by-zero", "-fsanitize-coverage=trace-pc"),
+    *("-fsanitize=bounds,shift-exponent,float-cast-overflow", "-fstack-protector-strong"),
 ]
 _GCC = ["-fpermissive", "-Wno-narrowing", "-fexcess-precision=16", "--param=tsan-instrument-func-entry-exit=0"]
 _CLANG = ["-Wno-everything", "-Xclang", "-ffloat16-excess-precision=none", "-fsanitize-coverage=bb,no-prune"]
+_CLANG += ["-fno-sanitize=local-bounds"]  # It traps, and calls no hook.
 _LAUNCH = re.compile(r'"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'|<<<([^;]*?)>>>(\s*)\((\s*\))?')
 _ERROR = re.compile(r"(?P<file>.+?):(?P<line>\d+):(?:\d+:)? +(?P<text>(?:fatal )?error: .*|required from here)")
 _MISSING_VENDOR_HEADER = re.compile(
@@ -112,7 +114,9 @@ def _explain(output: str) -> str:
         entry = f"{users_path(place['file']) or place['file']}:{place['line']}: {found['text']}"
         with suppress(InputError, IndexError):
             entry += f"\n    {read_source(Path(place['file'])).split(chr(10))[int(place['line']) - 1].strip()}"
-        if name := _UNDECLARED.search(found["text"]):
+        if place["file"] == "<entry>":
+            entry += "\n    check the entry's name, with its namespace, and `template`, as given to npusim.load"
+        elif name := _UNDECLARED.search(found["text"]):
             entry += f"\n    {_advice(name[1] or name[2])}"
         elif "No such file" in entry or "file not found" in entry:
             entry += "\n    give its folder with -I; of the vendor's headers, npusim has the vector API and aclrt"
@@ -163,10 +167,12 @@ def _toolkit(compiler: str, root: Path) -> Path:
 
 def _kernel_start(text: str, end: int) -> int:
     """Where the name, with its template arguments, begins that ends at `end`."""
-    depth, at = 0, len(text[:end].rstrip())
+    depth, parentheses, at = 0, 0, len(text[:end].rstrip())
     while at and (depth or text[at - 1] in ">:_" or text[at - 1].isalnum()):
         at -= 1
-        depth += (text[at] == ">") - (text[at] == "<")
+        parentheses += (text[at] == ")") - (text[at] == "(")
+        if not parentheses:
+            depth += (text[at] == ">") - (text[at] == "<")
     return at
 
 

@@ -93,6 +93,9 @@ class _LoadedBlock(Block):
         value = self._launch.fields[position].get(path, 0)
         return _checked(path, value if element < 0 else np.ravel(value)[element], dtype)
 
+    def refuse_number(self, path: str) -> None:
+        raise TypeError(f"`{path}` is a struct in C++, or an array of them: give a dict for each")
+
     def check_filled(self, position: int) -> None:
         if unknown := self._launch.fields[position].keys() - self._filled:
             raise InputError(

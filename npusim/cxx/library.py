@@ -10,7 +10,6 @@ from __future__ import annotations
 import builtins
 import ctypes
 import re
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,23 +39,11 @@ _RESULTS = {
     "floats": "for n, value in enumerate(({})): f[n] = float(value)",
     "status": "try: u[1], u[0] = ({}) or 0, 0\n  except runtime.AclError as error: u[0] = b.fail(error)",
 }
-_CRASHES = {
-    signal.SIGFPE: "an integer is divided by zero, or the quotient overflows",
-    signal.SIGABRT: "it aborts, as after a failed assert or an uncaught exception",
-    signal.SIGILL: "it reaches a trap, or the end of a function that should return a value",
-}
 _MODULES = {"adv": "npusim.asc.adv", "runtime": "npusim.runtime"}
 _bind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 Request = Callable[..., Iterator[None]]
-
-
-def describe_crash(number: int, address: int) -> str:
-    wild = (
-        f"there is no memory at address {address:#x}: a wild pointer, an index far out of range, or endless recursion"
-    )
-    return _CRASHES.get(signal.Signals(number), wild)
 
 
 def site_of(frame: FrameType) -> CxxSite:
@@ -176,7 +163,7 @@ class Library:
                 site = requests[number].__globals__["__site__"]
                 if type(error) in (TypeError, RuntimeError, ValueError) and len(error.args) == 1:
                     error.args = (site.respell(str(error)),)
-                error.__traceback__ = site.traceback()
+                error.__traceback__ = site.traceback(error.__traceback__)
             raise
         finally:
             self.native.npusim_close(fiber)

@@ -19,8 +19,9 @@ from npusim.cxx.addresses import AddressSpace
 from npusim.cxx.block import Block
 from npusim.cxx.build import Options, build, including
 from npusim.cxx.capture import Graph
-from npusim.cxx.library import Library, describe_crash, open_library, site_of
-from npusim.device import current_device
+from npusim.cxx.crashes import Crashes
+from npusim.cxx.library import Library, open_library, site_of
+from npusim.device import check_blocks, current_device
 from npusim.errors import InputError, NotModelledError
 from npusim.machine.gm import Allocation
 from npusim.machine.tasks import Outcome
@@ -42,10 +43,10 @@ extern "C" void npusim_main(char** arguments) {
 T = TypeVar("T")
 
 
-class Host:
+class Host(Crashes):
     """Answers the requests of acl.h."""
 
-    tensors, stores = None, ()
+    subject, tensors, stores = "the program", None, ()
 
     def __init__(self, library: Library) -> None:
         self.library, self.space, self.device = library, AddressSpace(DEVICE_ADDRESSES), current_device()
@@ -150,7 +151,14 @@ class Host:
 
     def launch(self, name: str, blocks: int, stream: int, entry: int, closure: int, size: int) -> None:
         arguments = ctypes.create_string_buffer(ctypes.string_at(closure, size), size + 8)
-        self.queue(stream, self._kernel, site_of(sys._getframe(1)), name, blocks, entry, arguments)
+        site = site_of(sys._getframe(1))
+        try:
+            check_blocks(blocks)
+            self.stream(stream)
+        except (InputError, AclError) as error:
+            self._report(site, "bad-parameter", f"{name} is not launched: {error}", "check what is between <<< and >>>")
+        else:
+            self.queue(stream, self._kernel, site, name, blocks, entry, arguments)
 
     def _kernel(self, site: Site, name: str, blocks: int, entry: int, arguments: Any, stream: runtime.Stream) -> None:
         """It may reach any live allocation through pointers in memory, and a freed one among its arguments."""
@@ -207,11 +215,6 @@ class Host:
         self._stop("out-of-bounds", "the host uses a pointer to device memory", "copy the bytes with aclrtMemcpy")
 
     store = load
-
-    def crash(self, number: int, address: int) -> NoReturn:
-        reason = describe_crash(number, address)
-        kind: Kind = "out-of-bounds" if "no memory" in reason else "bad-parameter"
-        self._stop(kind, f"the program crashes: {reason}", "check the values that this line uses")
 
     def tick(self) -> None:
         if time.process_time() - self._last_launch > self.device.time_limit:

@@ -242,8 +242,10 @@ class CxxSite(Site):
 
     def callers(self) -> list[str]:
         notes = []
-        for frame in self.frames[1 : 1 + MOST_CALLERS]:
-            verb = "launched" if "<<<" in _file(self._symbols, frame.file).line(frame.line) else None
+        for frame in list(dict.fromkeys(each._replace(callee="") for each in self.frames[1:]))[:MOST_CALLERS]:
+            verb = (
+                "launched" if re.search("<<<|>>>\\s*\\(", _file(self._symbols, frame.file).line(frame.line)) else None
+            )
             notes.append(f"{verb or f'called from {frame.function}'} at {os.path.basename(frame.file)}:{frame.line}")
         return notes
 
@@ -272,11 +274,12 @@ class CxxSite(Site):
                     return True
         return False
 
-    def traceback(self) -> TracebackType | None:
-        """Python's form of the C++ stack."""
-        traceback = None
+    def traceback(self, traceback: TracebackType | None) -> TracebackType | None:
+        """Python's form of the C++ stack. Of `traceback`, it keeps the C++ frames of a kernel that this call ran."""
+        while traceback and "__cxx_frame__" not in traceback.tb_frame.f_globals:
+            traceback = traceback.tb_next
         for frame in self.frames:
-            scope: dict[str, Any] = {"frame": sys._getframe, "__site__": self}
+            scope: dict[str, Any] = {"frame": sys._getframe, "__site__": self, "__cxx_frame__": True}
             code = _code(frame.file, frame.function).replace(co_firstlineno=frame.line)
             traceback = TracebackType(traceback, eval(code, scope), -1, frame.line)
         return traceback

@@ -60,18 +60,32 @@ def flattened(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
     for key, value in fields.items():
         if not (isinstance(key, str) and key.isidentifier()):
             raise InputError(f"{key!r} cannot be the name of a struct's field")
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+        yield from _members(prefix + key, value)
+
+
+def _members(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A list of numbers stays whole. Structs and rows each get a path, so that a short row leaves its rest 0."""
+    if isinstance(value, Mapping):
+        yield from flattened(value, f"{path}.")
+    elif _is_array(value) and any(isinstance(each, Mapping) or _is_array(each) for each in value):
+        for number, each in enumerate(value):
+            yield from _members(f"{path}[{number}]", each)
+    else:
+        yield path, value
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def filler(paths: Iterable[str]) -> str:
     """The definition of `npusim::fill`. It is for any struct, so each field is set only where it exists."""
     setters, calls = [], []
     for number, path in enumerate(paths):
+        indices = re.finditer(r"\[(\d+)\]", path)
+        inside = "".join(f", inside<decltype(t.{path[: each.start()]}), {each[1]}>()" for each in indices)
         setters.append(
-            f"template <class T> auto set{number}(T& t, int n) -> decltype(void(t.{path})) "
+            f"template <class T> auto set{number}(T& t, int n) -> decltype(void(t.{path}){inside}) "
             f'{{ fill_field(t.{path}, n, "{path}"); }}\ntemplate <class T> void set{number}(T&, long) {{}}\n'
         )
         calls.append(f"set{number}(t, n);")

@@ -6,10 +6,15 @@ namespace npusim {
 // Fills a struct from the dict of the launch. `npusim.load` defines it for the keys that the dict has.
 template <class T> void fill(T& target, int argument);
 
+// It exists only for an index that the array has.
+template <class Array, size_t index> std::enable_if_t<(index < std::extent_v<std::remove_reference_t<Array>>)> inside();
+
 template <class T> void fill_field(T& field, int argument, const char* path, int index = -1) {
     if constexpr (std::is_array_v<T>) {
         int count = call<int>("b.field_length({}, string({}), {})", argument, path, sizeof(T) / sizeof(std::remove_all_extents_t<T>));
         for (int n = 0; n < count; n++) fill_field(((std::remove_all_extents_t<T>*)&field)[n], argument, path, n);
+    } else if constexpr (std::is_class_v<T> && !is_float<T>) {
+        call("b.refuse_number(string({}))", path);
     } else {
         field = call<T>("b.field({}, string({}), {}, {})", argument, path, index, Type<T>{});
     }
