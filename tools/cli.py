@@ -17,6 +17,12 @@ from npusim.tools.demos import DEMOS, load_demo
 from npusim.tools.script import INTERRUPTED, is_cxx, load_cxx, load_script, run_guarded
 from npusim.tools.session import add_options, run_session
 
+# Such a file is often valid Python that does nothing, so it would pass as a clean run.
+_DATA_FILES = {
+    ".json": "run a graph with `npusim graph`, or open a report with `npusim view`",
+    ".toml": "a chip file goes after --chip",
+}
+
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
@@ -143,6 +149,8 @@ def _load_target(options: argparse.Namespace) -> Callable[[], int]:
     if not os.path.exists(target):
         hint = "".join(f"; did you mean {match}?" for match in get_close_matches(target.lower(), DEMOS, 1))
         raise InputError(f"{target} is neither a file nor a bundled program (see `npusim list`){hint}")
+    if use := _DATA_FILES.get(Path(target).suffix.lower()):
+        raise InputError(f"{target} is not a script: {use}")
     return load_script(Path(target), arguments)
 
 
@@ -155,8 +163,9 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _graph(options: argparse.Namespace) -> int:
-    files = [options.file, *(path for _, path in options.input + options.output)]
-    return run_session(options, files, partial(run_guarded, partial(graph_command.run, options), is_bundled=True))
+    inputs = [options.file, *(path for _, path in options.input)]
+    work = partial(run_guarded, partial(graph_command.run, options), is_bundled=True)
+    return run_session(options, inputs, work, [path for _, path in options.output])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -181,6 +190,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"npusim: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import signal
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
@@ -24,22 +27,52 @@ def check_writable(path: Path) -> None:
         raise InputError(f"cannot write {path}: permission denied")
 
 
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse an output that cannot be written, or that would replace an input or another output."""
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in filter(None, outputs):
+        check_writable(path)
+        if (real := os.path.realpath(path)) in taken:
+            raise InputError(f"{path} is named twice, so one file would overwrite the other")
+        taken.add(real)
+
+
+@contextmanager
+def _temporary(draft: Path) -> Iterator[None]:
+    """Remove `draft` afterwards, even on the SIGTERM of `kill` or `timeout`, which runs no `finally`."""
+
+    def terminate(*_: object) -> None:
+        draft.unlink(missing_ok=True)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if is_ours := is_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        draft.unlink(missing_ok=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a file so that it is either whole or as it was."""
-    is_stream = path.exists() and not path.is_file()  # Such as /dev/stdout.
-    target = path if is_stream else path.resolve()
-    draft = target if is_stream else target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
-        with draft.open("wb") as file:
-            yield file
-        if not is_stream:
+        if path.exists() and not path.is_file():  # Such as /dev/stdout.
+            with path.open("wb") as file:
+                yield file
+            return
+        target = path.resolve()
+        draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+        with _temporary(draft):
+            with draft.open("wb") as file:
+                yield file
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if not is_stream:
-            draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, pieces: Iterable[str]) -> None:
@@ -53,7 +86,9 @@ def load_array(path: Path) -> Array:
         return np.array(np.lib.format.open_memmap(path, "r"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, SyntaxError) as error:
+    except MemoryError:
+        raise InputError(f"cannot read {path}: this computer has no room for it") from None
+    except (ValueError, EOFError, SyntaxError, TokenError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is not a whole .npy file of numbers, as numpy.save writes: {error}") from None
 
 

@@ -89,6 +89,8 @@ def run_guarded(target: Callable[[], int], is_bundled: bool) -> int:
     except Exception as error:
         if is_bundled and isinstance(error, InputError):
             raise
+        if is_bundled and isinstance(error, MemoryError):
+            raise InputError(f"this computer has no room for the run. {error}".rstrip()) from None
         sys.stdout.flush()
         _print_exception(error)
         return 1

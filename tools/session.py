@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from npusim.errors import InputError
 from npusim.report.faults import Collector
 from npusim.report.text import render_report
 from npusim.report.trace import LANES, MOST_VALUE_BYTES
-from npusim.tools.files import check_writable, write_text
+from npusim.tools.files import check_outputs, check_writable, write_text
 from npusim.tools.progress import ProgressBar
 from npusim.tools.script import INTERRUPTED
 
@@ -62,15 +63,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--pipe", type=_lanes, action="extend", default=[], help="list only these pipes: S, V, MTE2, MTE3")
 
 
-def _check_outputs(options: argparse.Namespace, inputs: list[Path]) -> None:
+def _check_outputs(options: argparse.Namespace, inputs: list[Path], outputs: Sequence[Path]) -> None:
     if options.values is not None and not (options.html or options.json):
         raise InputError("--values records for the page, so it needs --html FILE or --json FILE")
-    taken = {path.resolve() for path in inputs}
-    for path in filter(None, (options.json, options.trace, options.html)):
-        check_writable(path)
-        if path.resolve() in taken:
-            raise InputError(f"{path} is named twice, so one file would overwrite the other")
-        taken.add(path.resolve())
+    chip_file = Path(options.chip) if options.chip and os.path.isfile(options.chip) else None
+    check_outputs([*outputs, options.json, options.trace, options.html], [*inputs, chip_file])
     if options.csv:
         check_writable(options.csv / "PipeUtilization.csv" if options.csv.exists() else options.csv)
 
@@ -116,6 +113,9 @@ def _write_reports(device: Device, options: argparse.Namespace, has_failed: bool
         for path, render in (options.json, render_json), (options.html, render_page):
             if path:
                 write_text(path, [render(run)])
+    blocks = max((launch.blocks for launch in device.report.launches), default=0)
+    if options.values is not None and options.values not in range(blocks):
+        print(f"npusim: no launch has a block {options.values}, so --values recorded nothing", file=sys.stderr)
     if options.trace:
         from npusim.report.perfetto import perfetto_json
 
@@ -132,10 +132,12 @@ def _write_reports(device: Device, options: argparse.Namespace, has_failed: bool
     print(render_report(device.report, has_failed), file=sys.stderr)
 
 
-def run_session(options: argparse.Namespace, inputs: list[Path], work: Callable[[], int]) -> int:
+def run_session(
+    options: argparse.Namespace, inputs: list[Path], work: Callable[[], int], outputs: Sequence[Path] = ()
+) -> int:
     """Do `work` on the device that the options describe, report, and give the exit status."""
     options.listing = bool(options.listing or options.core or options.pipe)
-    _check_outputs(options, inputs)
+    _check_outputs(options, inputs, outputs)
     is_traced = bool(options.listing or options.trace or options.html) or options.values is not None
     device = Device(
         options.chip,

@@ -1,11 +1,12 @@
 import json
+import signal
 from collections import defaultdict
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
-from npusim.tools import progress
+from npusim.tools import progress, session
 from npusim.tools.demos import DEMOS
 from npusim.tools.files import write_text
 from support import ROOT, command, python, run_target
@@ -116,6 +117,10 @@ def test_a_scripts_arguments_and_exit_status(ending, status, tmp_path):
         (["k.py", "--chip", "911"], "no chip"),
         (["k.py", "--size", "3"], "after `--`"),
         (["k.py", "--json", "k.py"], "overwrite"),
+        (["k.py", "--chip", "my.toml", "--json", "my.toml"], "overwrite"),
+        (["stack_ball_query", "--source", "k.py", "--output", "k.py"], "overwrite"),
+        (["my.toml"], "--chip"),
+        (["graph.JSON"], "npusim graph"),
         (["k.py", "--json", "missing/report.json"], "no folder"),
         (["k.py", "--pipe", "cube"], "no pipe"),
         (["k.py", "--time-limit", "0"], "positive"),
@@ -130,12 +135,57 @@ def test_bad_usage_exits_2_with_the_cause(arguments, words, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     script(tmp_path, RACE)
     script(tmp_path, "def f(:", "broken.py")
+    script(tmp_path, 'format = 1\nbase = "910b"', "my.toml")
+    script(tmp_path, '{"format": 1}', "graph.JSON")
     (tmp_path / "binary.py").write_bytes(bytes(range(256)))
     np.save("rows.npy", np.zeros((50, 3), np.float32))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "rows.npy").read_bytes()[:-9])
     outcome = command("run", *arguments)
     assert (outcome.status, "Traceback" in outcome.err) == (2, False)
     assert words in outcome.err
+
+
+@pytest.mark.parametrize("outputs", [["y=g.json"], ["y=x.npy"], ["y=y.npy", "x=y.npy"]])
+def test_a_graphs_output_replaces_neither_an_input_nor_another_output(outputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, y = {"name": "x", "op": "input", "shape": [8], "dtype": "float32"}, {"name": "y", "op": "gelu", "inputs": ["x"]}
+    script(tmp_path, json.dumps({"format": 1, "nodes": [x, y], "outputs": ["x", "y"]}), "g.json")
+    np.save("x.npy", np.ones(8, np.float32))
+    outcome = command("graph", "g.json", "--input=x=x.npy", *(f"--output={each}" for each in outputs))
+    assert (outcome.status, "overwrite" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "header", ["{'descr': ((", "{[]: 1}", str({"descr": "<f4", "fortran_order": False, "shape": (3, 1 << 70)})]
+)
+def test_a_damaged_npy_header_is_bad_input(header, tmp_path):
+    path = tmp_path / "x.npy"
+    path.write_bytes(b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header.encode())
+    outcome = command("run", "stack_ball_query", "--xyz", path, "--center-xyz", path)
+    assert (outcome.status, "x.npy is not a whole .npy file" in outcome.err) == (2, True)
+
+
+def raising(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [("numpy.lib.format.open_memmap", "x.npy"), ("npusim.tools.demos.stack_ball_query.load_array", "run")],
+)
+def test_a_bundled_program_says_when_memory_runs_out(step, words, monkeypatch):
+    monkeypatch.setattr(step, raising(MemoryError))
+    outcome = command("run", "stack_ball_query", "--xyz", "x.npy", "--center-xyz", "x.npy")
+    assert (outcome.status, "no room" in outcome.err, words in outcome.err) == (2, True, True)
+
+
+@pytest.mark.parametrize(("block", "is_absent"), [(0, False), (1, True)])
+def test_values_of_a_block_that_never_ran_are_remarked_on(block, is_absent, tmp_path):
+    outcome, _ = run_target(script(tmp_path, RACE), tmp_path, "--values", block)
+    assert ("--values recorded nothing" in outcome.err) == is_absent
 
 
 def test_the_ball_query_takes_the_users_files(tmp_path):
@@ -198,6 +248,23 @@ def test_an_interrupted_write_leaves_the_old_report(tmp_path):
     path = script(tmp_path, "old", "report.json")
     with pytest.raises(KeyboardInterrupt):
         write_text(path, pieces())
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("report.json", "old")]
+
+
+def test_an_interrupt_while_reporting_is_not_silent(tmp_path, monkeypatch):
+    monkeypatch.setattr(session, "write_text", raising(KeyboardInterrupt))
+    outcome = command("run", script(tmp_path, ""), "--json", tmp_path / "report.json")
+    assert (outcome.status, outcome.err) == (130, "interrupted\n")
+
+
+def test_a_terminated_write_leaves_the_old_report_and_no_draft(tmp_path):
+    script(tmp_path, "old", "report.json")
+    text = (
+        "import pathlib, signal\n"
+        "from npusim.tools.files import replacing\n"
+        "with replacing(pathlib.Path('report.json')): signal.raise_signal(signal.SIGTERM)"
+    )
+    assert python("-c", text, cwd=tmp_path).returncode == -signal.SIGTERM
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("report.json", "old")]
 
 

@@ -11,7 +11,7 @@ from npusim import InputError, current_device
 from npusim.dtypes import Array
 from npusim.programs.stack_ball_query import checked_inputs, faulty, reference, stack_ball_query, tiling
 from npusim.tools.demos import check_size, size, verdict
-from npusim.tools.files import check_writable, load_array, save_array
+from npusim.tools.files import check_outputs, load_array, save_array
 
 # Points, centres, batches and samples. The faulty scenes are small and ragged enough to set off every fault.
 SCENE, FAULTY_SCENE, FAULTY_UNPADDED_SCENE = (4099, 190, 2, 16), (10, 1, 1, 5), (10, 10, 1, 5)
@@ -103,10 +103,7 @@ def run(options: argparse.Namespace) -> int:
     points, centres, batches, sample_num = (
         default if value is None else value for value, default in zip(given, defaults, strict=True)
     )
-    if options.output:
-        check_writable(options.output)
-        if any(file and file.resolve() == options.output.resolve() for file in files):
-            raise InputError(f"--output would overwrite the input {options.output}")
+    check_outputs([options.output], [*files, options.source])
     check_size(8 * (points + centres + batches), "the scene")
     arrays = (
         _users_arrays(options)
