@@ -132,7 +132,10 @@ def _advice(name: str) -> str:
         return f"the vendor's build defines `{name}` for each variant: give it with -D, or in `defines`"
     if name == "NpusimTilingData":
         return "GET_TILING_DATA needs the struct: give `tiling_header`, or name it with REGISTER_TILING_DEFAULT"
-    return f"if `{name}` is part of Ascend C or AscendCL, it is not modelled by npusim; docs/cxx.md lists what is"
+    macro = "if your build defines it, give it with -D, or in `defines`; " if name.isupper() else ""
+    return (
+        f"{macro}if `{name}` is part of Ascend C or AscendCL, it is not modelled by npusim; docs/cxx.md lists what is"
+    )
 
 
 @cache

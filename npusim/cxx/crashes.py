@@ -39,5 +39,6 @@ class Crashes(ABC):
         self._stop("out-of-bounds", message, "check the index, or make the array larger")
 
     def damaged_stack(self) -> NoReturn:
-        message = f"{self.subject} has written past the end of a local variable of this function"
+        """g++ gives the function's last line, and clang the line that calls it."""
+        message = f"{self.subject} has written past the end of a local variable of the function that returns here"
         self._stop("out-of-bounds", message, "check the code that is given a pointer to one of its arrays or structs")

@@ -79,6 +79,12 @@ def test_a_wrong_entry_is_not_blamed_on_the_simulator():
         npusim.load(SOURCE, "mistaken")[1]()
 
 
+def test_a_macro_that_is_lacking_is_asked_for(tmp_path):
+    (tmp_path / "k.cpp").write_text("void k() { int n = SCENARIO_NUM; }")
+    with pytest.raises(npusim.InputError, match="give it with -D"):
+        npusim.load(tmp_path / "k.cpp", "k")[1]()
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("undefined")

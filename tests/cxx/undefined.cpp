@@ -21,7 +21,7 @@ extern "C" __global__ __aicore__ void mistakes(__gm__ float* y, int mistake, int
     if (mistake == 6) y[0] = int32_t(value);  // 6
     if (mistake == 7) y[0] = uint8_t(half(value));  // 7
     if (mistake == 8) y[n] = 1;  // 8
-    if (mistake == 9 || mistake == 10) overrun(n);
+    if (mistake == 9 || mistake == 10) overrun(n);  // 9
     if (mistake) return;
     for (Axis* axis = tiling.axes; axis != &tiling.axes[2]; axis++) *y++ = axis->size, *y++ = axis->scale;
     for (auto& row : tiling.grid) for (int32_t each : row) *y++ = each;
