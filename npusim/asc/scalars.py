@@ -243,9 +243,16 @@ def _float_methods(cls: type[Scalar]) -> dict[str, Any]:
         return method
 
     def comparison(function: Callable[[float, float], bool]) -> Callable[[Scalar, Any], Any]:
+        last_constant, last_value = 0.0, 0.0
+
         def method(self: Scalar, other: Any) -> Any:
-            other = other.raw if type(other) is cls else constants.get(other) or operand(other)
-            return NotImplemented if other is None else function(self.raw, other)
+            nonlocal last_constant, last_value
+            if other is last_constant:  # A loop compares with the very same object again and again.
+                return function(self.raw, last_value)
+            value = other.raw if type(other) is cls else constants.get(other) or operand(other)
+            if type(other) in (int, float):
+                last_constant, last_value = other, value
+            return NotImplemented if value is None else function(self.raw, value)
 
         return method
 

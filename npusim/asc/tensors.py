@@ -261,7 +261,7 @@ class LocalTensor(_Tensor):
         if at == run.next and at < run.stop and len(run.log) == run.streak.end and _getframe(1).f_lasti == run.lasti:
             run.next = at + 1
             value = _new(self.kind)
-            value.raw = run.values.item(at)
+            value.raw = run.items[at]
             return value
         return self._read(at, _getframe(1))
 

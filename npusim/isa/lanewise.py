@@ -85,6 +85,9 @@ def bind(
         if isinstance(meaning, np.ufunc) and len(views) == 2:
             first, second = views
             return lambda _: meaning(first, second, out=out)
+        if len(views) == 1:
+            (only,) = views
+            return lambda _: meaning(only, out=out)
         return lambda _: meaning(*views, out=out)
     (window, subscript), windows = dst.window(data), [source.window(data) for source in sources]
 

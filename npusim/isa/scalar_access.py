@@ -31,10 +31,18 @@ __all__ = ["data_cache_clean_and_invalid"]
 LOOK_AHEAD = 256
 
 
+class _Items:
+    def __init__(self, values: Array) -> None:
+        self._item = values.item
+
+    def __getitem__(self, at: int) -> Any:
+        return self._item(at)
+
+
 class Port(Run):
     """One site's scalar reads, or writes, of one tensor. While `Run` says so, the next element needs no check."""
 
-    __slots__ = ("convert", "lasti", "limit", "op", "place", "shadow", "values")
+    __slots__ = ("convert", "items", "lasti", "limit", "op", "place", "shadow", "shadow_items", "values")
 
     def __init__(self, core: Core, place: Place, frame: FrameType, is_write: bool) -> None:
         super().__init__()
@@ -47,7 +55,10 @@ class Port(Run):
         self.place, self.lasti, self.convert = place, frame.f_lasti, converter(place.dtype)
         self.limit = max(place.end - place.address, 0) // size if place.address >= buffer.address else 0
         self.values: Array = np.ndarray(self.limit, place.dtype.numpy, ub.data, place.address if self.limit else 0)
+        # Indexing a memoryview gives a Python number in half the time, but it knows no 16-bit floats.
+        self.items: Any = _Items(self.values) if size == 2 and not place.dtype.is_int() else self.values.data
         self.shadow: Array = np.ndarray(self.limit, f"u{size}", ub.undefined, place.address if self.limit else 0)
+        self.shadow_items = self.shadow.data
 
     def advance(self, core: Core, at: int, stop: int) -> None:
         """Log element `at`, and let the run go on unchecked up to `stop`."""
@@ -99,10 +110,13 @@ def read_local(core: Core, port: Port, at: int) -> Any:
     """The slow way of GetValue: the first of a run, or one with a fault."""
     place, size = port.place, port.place.dtype.size
     if 0 <= at < port.limit and not core.stalls:
-        for stop in min(at + LOOK_AHEAD, port.limit), at + 1:
-            if core.ub.undefined.startswith(ZEROS[: (stop - at) * size], place.address + at * size):
-                port.advance(core, at, stop)
-                return port.values.item(at)
+        if not port.shadow_items[at]:
+            # Looking ahead pays only once two reads in a row suggest a loop.
+            stop = min(at + LOOK_AHEAD, port.limit) if at == port.next != port.first else at + 1
+            if stop > at + 1 and not core.ub.is_defined(place.address + at * size, place.address + stop * size):
+                stop = at + 1
+            port.advance(core, at, stop)
+            return port.items[at]
     lanes = _element(core, port, at)
     if lanes is None:
         return port.convert(0).item()

@@ -84,9 +84,9 @@ def _locate(memory: Memory, address: int) -> tuple[int, int]:
 
 
 @helper
-def _is_untouched(entries: Array, start: int, end: int) -> bool:
+def _is_untouched(entries: Array) -> bool:
     seen = 0
-    for index in range(start, end):
+    for index in range(len(entries)):
         seen |= entries[index]
     return seen == 0
 
@@ -96,10 +96,11 @@ def _walk(memory: Memory, first: int, last: int, core: int, now: float, allocate
     """Look up the sectors `first` to `last`. Counts those absent, the entries with any such, and crowded entries."""
     entries, allocated, number = memory.entries, memory.counters[ALLOCATED], memory.counters[REQUESTS] % REQUEST_RING
     oldest, absent, incomplete, crowded = allocated - int(memory.costs[CAPACITY]), 0, 0, 0
-    if allocates and first & 3 == 0 and last & 3 == 3 and _is_untouched(entries, first >> 2, (last >> 2) + 1):
+    part = entries[first >> 2 : (last >> 2) + 1]  # Loops that index from 0 are vectorised.
+    if allocates and first & 3 == 0 and last & 3 == 3 and _is_untouched(part):
         # Streaming through new data, which is most of most kernels, needs no look at each entry.
-        for step in range((last + 1 - first) >> 2):
-            entries[(first >> 2) + step] = allocated + 4 * (step + 1) << USED_SHIFT | number << 4 | 15
+        for step in range(len(part)):
+            part[step] = allocated + 4 * (step + 1) << USED_SHIFT | number << 4 | 15
         memory.counters[ALLOCATED] = allocated + last + 1 - first
         return last + 1 - first, (last + 1 - first) >> 2, 0
     for index in range(first >> 2, (last >> 2) + 1):
