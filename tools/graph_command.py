@@ -11,7 +11,7 @@ import numpy as np
 from npusim.dtypes import Array
 from npusim.errors import InputError
 from npusim.tools.demos import check_size
-from npusim.tools.files import check_writable, load_array, save_array
+from npusim.tools.files import load_array, save_array
 
 if TYPE_CHECKING:
     from npusim.runtime.graph import Plan, Result, TensorSpec
@@ -91,10 +91,9 @@ def print_result(result: Result) -> None:
 def _saved_outputs(plan: Plan, requests: list[tuple[str, Path]]) -> list[tuple[str, Path]]:
     from npusim.runtime.graph import Port
 
-    for name, path in requests:
+    for name, _ in requests:
         if Port.parse(name) not in plan.graph.outputs:
             raise InputError(f"`{name}` is no output of the graph; it has {', '.join(map(str, plan.graph.outputs))}")
-        check_writable(path)
     return [(str(Port.parse(name)), path) for name, path in requests]
 
 

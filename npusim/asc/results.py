@@ -12,8 +12,8 @@ from npusim.checks.undefined import undefined_use
 from npusim.chips import Chip
 from npusim.dtypes import DataType, uint32
 from npusim.isa.decoder import chips_with
+from npusim.isa.folds import EXTREME_REGISTER, SUM_REGISTER, extremes
 from npusim.isa.modes import SATURATION_FIELDS, SaturationMode
-from npusim.isa.reduce import EXTREME_REGISTER, SUM_REGISTER, extremes
 from npusim.machine.core import running
 from npusim.machine.log import EXECUTE
 from npusim.report.faults import Fault, Label

@@ -21,7 +21,7 @@ from npusim.machine.core import CHUNK_ROWS, Core, running
 from npusim.machine.gm import GlobalPointer
 from npusim.machine.lanes import Footprint, Lanes
 from npusim.machine.scalar_runs import Run, Streak
-from npusim.machine.ub import ZEROS, Place
+from npusim.machine.ub import Place
 from npusim.report.faults import Fault, Label
 from npusim.report.source import RECEIVER
 
