@@ -39,6 +39,11 @@ class _Items:
         return self._item(at)
 
 
+def _items(values: Array) -> Any:
+    """Indexed, it gives Python numbers. A memoryview is twice as fast, but knows no 16-bit floats or odd addresses."""
+    return values.data if values.flags.aligned and values.dtype.char in "bBhHiIlLqQfd" else _Items(values)
+
+
 class Port(Run):
     """One site's scalar reads, or writes, of one tensor. While `Run` says so, the next element needs no check."""
 
@@ -55,10 +60,8 @@ class Port(Run):
         self.place, self.lasti, self.convert = place, frame.f_lasti, converter(place.dtype)
         self.limit = max(place.end - place.address, 0) // size if place.address >= buffer.address else 0
         self.values: Array = np.ndarray(self.limit, place.dtype.numpy, ub.data, place.address if self.limit else 0)
-        # Indexing a memoryview gives a Python number in half the time, but it knows no 16-bit floats.
-        self.items: Any = _Items(self.values) if size == 2 and not place.dtype.is_int() else self.values.data
         self.shadow: Array = np.ndarray(self.limit, f"u{size}", ub.undefined, place.address if self.limit else 0)
-        self.shadow_items = self.shadow.data
+        self.items, self.shadow_items = _items(self.values), _items(self.shadow)
 
     def advance(self, core: Core, at: int, stop: int) -> None:
         """Log element `at`, and let the run go on unchecked up to `stop`."""
@@ -109,14 +112,13 @@ def _element(core: Core, port: Port, at: int) -> Lanes | None:
 def read_local(core: Core, port: Port, at: int) -> Any:
     """The slow way of GetValue: the first of a run, or one with a fault."""
     place, size = port.place, port.place.dtype.size
-    if 0 <= at < port.limit and not core.stalls:
-        if not port.shadow_items[at]:
-            # Looking ahead pays only once two reads in a row suggest a loop.
-            stop = min(at + LOOK_AHEAD, port.limit) if at == port.next != port.first else at + 1
-            if stop > at + 1 and not core.ub.is_defined(place.address + at * size, place.address + stop * size):
-                stop = at + 1
-            port.advance(core, at, stop)
-            return port.items[at]
+    if 0 <= at < port.limit and not core.stalls and not port.shadow_items[at]:
+        # Looking ahead pays only once two reads in a row suggest a loop.
+        stop = min(at + LOOK_AHEAD, port.limit) if at == port.next != port.first else at + 1
+        if stop > at + 1 and not core.ub.is_defined(place.address + at * size, place.address + stop * size):
+            stop = at + 1
+        port.advance(core, at, stop)
+        return port.items[at]
     lanes = _element(core, port, at)
     if lanes is None:
         return port.convert(0).item()
