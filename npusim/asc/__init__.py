@@ -58,11 +58,7 @@ from npusim.isa.params import (
 
 # What is imported above wins: `registers` wraps some declared instructions to return their results.
 globals().update(_UNMODELLED | _isa.dsl_names() | globals())
-__all__ = [
-    name
-    for name, value in globals().items()
-    if name.isidentifier() and name[0] != "_" and type(value) is not _types.ModuleType
-]
+__all__ = [name for name, value in globals().items() if name[0] != "_" and type(value) is not _types.ModuleType]
 
 if _typing.TYPE_CHECKING:
 

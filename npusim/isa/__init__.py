@@ -10,6 +10,5 @@ def dsl_names() -> dict[str, Any]:
     from npusim.isa.instruction import DSL_FUNCTIONS
 
     families = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    return {
-        name: getattr(family, name) for family in families for name in getattr(family, "__all__", ())
-    } | DSL_FUNCTIONS
+    listed = {name: getattr(family, name) for family in families for name in getattr(family, "__all__", ())}
+    return listed | {name: call for name, call in DSL_FUNCTIONS.items() if not name.startswith("adv.")}
