@@ -36,6 +36,7 @@ _USERS = [
     *("-fsanitize=bounds,shift-exponent,float-cast-overflow", "-fstack-protector-strong"),
 ]
 _GCC = ["-fpermissive", "-Wno-narrowing", "-fexcess-precision=16", "--param=tsan-instrument-func-entry-exit=0"]
+_GCC += ["-fno-gnu-unique"]  # Or all libraries in the process would share their inline variables.
 _CLANG = ["-Wno-everything", "-Xclang", "-ffloat16-excess-precision=none", "-fsanitize-coverage=bb,no-prune"]
 _CLANG += ["-fno-sanitize=local-bounds"]  # It traps, and calls no hook.
 _LAUNCH = re.compile(r'"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'|<<<([^;]*?)>>>(\s*)\((\s*\))?')

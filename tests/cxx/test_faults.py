@@ -76,3 +76,10 @@ def test_raw_pointers_and_16_bit_floats():
     report, y, words = run("raw")
     assert (report.findings, words.view(np.int64)[:4].tolist()) == ([], [1, 2, 1, 42])
     assert y[2] == np.float32(1) + np.float32(np.float16(0.1)) + np.float32(1)
+
+
+def test_a_second_library_has_variables_of_its_own():
+    run("globals")
+    x, y, words = np.zeros(64, np.float32), np.zeros(64, np.float32), np.zeros(64, np.int32)
+    npusim.load(SOURCE, "cases", defines={"CASES": "CASE(globals)"}, tiling_key=0)[4](x, y, words)
+    assert words[::16].tolist() == [5, 6, 7, 8]
