@@ -17,10 +17,11 @@ from npusim.asc.pipe import TBuf, TBufPool
 from npusim.asc.queues import TQueBind
 from npusim.asc.shapes import ShapeInfo
 from npusim.asc.tensor_lists import ListTensorDesc
-from npusim.asc.tensors import GlobalAddress, GlobalTensor, LocalTensor
+from npusim.asc.tensors import GlobalAddress, LocalTensor
 from npusim.cxx.addresses import AddressSpace
 from npusim.cxx.crashes import Crashes, signed
 from npusim.cxx.library import site_of
+from npusim.cxx.source import CxxSite
 from npusim.dtypes import DataType
 from npusim.errors import InputError, NotModelledError
 from npusim.isa.group_barrier import GroupBarrier
@@ -33,7 +34,33 @@ from npusim.report.findings import Kind
 from npusim.report.source import RECEIVER
 
 MOST_SHORT_CUTS = 1024
+# Far from the numbers that other variables hold, so that these are not taken for an object.
+FIRST_HANDLE = 0x3A5C_0000
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+
+
+def _stop_block(site: CxxSite, kind: Kind, rule: str, message: str, advice: str) -> NoReturn:
+    running.core.stop(Fault(kind, rule, message, [Label(site, "the block stops here")], advice, pipe="PIPE_S"))
+
+
+def _stop_at_unset(site: CxxSite, tensor: str, advice: str) -> NoReturn:
+    _stop_block(site, "bad-parameter", "unset", f"this call uses a {tensor} that has no memory yet", advice)
+
+
+def _stop_at_stray(site: CxxSite) -> NoReturn:
+    message = "this call is given memory that holds no tensor, queue or buffer"
+    advice = "check for an index just past the end of an array of them, or a reference to one that is gone"
+    _stop_block(site, "out-of-bounds", "stray", message, advice)
+
+
+class _Objects(dict[int, Any]):
+    """GlobalTensors, queues, buffers and so on, by their handles."""
+
+    def __missing__(self, handle: int) -> NoReturn:
+        site = site_of(_getframe(1))
+        if handle:
+            _stop_at_stray(site)
+        _stop_at_unset(site, "GlobalTensor", "call its SetGlobalBuffer first")
 
 
 class _Handles(dict[LocalTensor, int]):
@@ -56,6 +83,8 @@ class Tensors(dict[tuple[Any, ...], LocalTensor]):
         self._roots: list[LocalTensor] = []
         self._known: dict[Hashable, int] = {}
         self.handles = _Handles(self._add)
+        # The last call that was given a tensor with no memory, which is no fault unless the call needs it.
+        self.unset_at: CxxSite | None = None
 
     def _add(self, tensor: LocalTensor) -> int:
         key = tensor.raw, tensor.slot
@@ -66,7 +95,10 @@ class Tensors(dict[tuple[Any, ...], LocalTensor]):
 
     def __missing__(self, key: tuple[Any, ...]) -> LocalTensor:
         (handle, offset), dtype = divmod(key[0], 1 << 32), key[1]
-        if not 0 < handle <= len(self._roots):
+        if handle > len(self._roots):
+            _stop_at_stray(site_of(_getframe(1)))
+        if not handle:
+            self.unset_at = site_of(_getframe(1))
             return LocalTensor(dtype)
         root = self._roots[handle - 1]
         place = root.raw.buffer.place(root.raw.address + signed(offset, 32), root.raw.end, dtype)
@@ -100,16 +132,24 @@ class Block(Crashes):
 
     def __init__(self, space: AddressSpace, allocations: Mapping[Hashable, Allocation]) -> None:
         self.space, self.allocations = space, allocations
-        # Handle 0 is a GlobalTensor that points nowhere yet.
-        self.tensors, self.objects = Tensors(), list[Any]([GlobalTensor()])
+        self.tensors, self.objects = Tensors(), _Objects()
         # The raw store that has been checked, and whose bytes are in the staging area once C++ has made it.
         self.stores: list[tuple[Allocation, int, int, int]] = []
         self._committed: tuple[Allocation, int, int, int] | None = None
         self._nowhere: dict[Allocation, int] = {}
 
     def keep(self, value: Any) -> int:
-        self.objects.append(value)
-        return len(self.objects) - 1
+        handle = FIRST_HANDLE + len(self.objects)
+        self.objects[handle] = value
+        return handle
+
+    def stray(self) -> NoReturn:
+        _stop_at_stray(site_of(_getframe(1)))
+
+    def blame_unset(self, site: CxxSite) -> None:
+        """For a call that has failed."""
+        if self.tensors.unset_at is site:
+            _stop_at_unset(site, "LocalTensor", "take it from a queue or a TBuf first, or give it an address")
 
     def tensor_list(self) -> ListTensorDesc:
         return _TensorList(self)
@@ -153,20 +193,34 @@ class Block(Crashes):
     def _stage(self, address: int, size: int, frame: FrameType, is_write: bool) -> tuple[Allocation, int, int, int]:
         """Check and log a raw access as the scalar unit's, and put the bytes that are there where C++ points."""
         width = min(size & -size, 8)
-        pointer = self.pointer(address, DataType(f"uint{8 * width}"))
+        site = site_of(frame)
+        site.is_raw_write = is_write
+        pointer = self.pointer(address, self._raw_type(site, address, width))
         allocation, start = pointer.allocation, pointer.offset
+        lo, hi = max(start, 0), max(min(start + size, allocation.size), start, 0)
         # Findings count its elements from the start of the array.
         tensor = GlobalAddress(allocation, pointer.dtype, start % width).open(frame)
-        for at in range(start // width, (start + size) // width):
-            if is_write:
-                old = allocation.view[max(tensor.offset + at * width, 0) :][:width]
-                write_global(tensor, at, int.from_bytes(old, "little"), frame)
-            else:
+        elements = range(start // width, (start + size) // width)
+        if is_write:
+            old = bytes(allocation.view[lo:hi])
+            for at in elements:
+                write_global(tensor, at, 0, frame)
+            if old:
+                allocation.view[lo:hi] = old
+        else:
+            for at in elements:
                 read_global(tensor, at, frame)
-        lo, hi = max(start, 0), max(min(start + size, allocation.size), start, 0)
         staged = address - self.space.start + lo - start
         self.space.staging[staged : staged + hi - lo] = allocation.view[lo:hi]
         return allocation, lo, hi, staged
+
+    def _raw_type(self, site: CxxSite, address: int, width: int) -> DataType:
+        """The pointer's own element type if the source tells it, or else the array's."""
+        allocation = self.allocations.get(self.space.find(address)[0])
+        for known in site.raw_pointer, allocation:
+            if known and known.dtype and known.dtype.size == width:
+                return known.dtype
+        return DataType(f"uint{8 * width}")
 
     def load(self, address: int, size: int) -> None:
         frame = _getframe(1)
@@ -220,8 +274,7 @@ class Block(Crashes):
         running.core.report((what, site), partial(Fault, "integer-overflow", "scalar", message, labels, advice))
 
     def _stop(self, kind: Kind, message: str, advice: str) -> NoReturn:
-        labels = [Label(site_of(_getframe(2)), "the block stops here")]
-        running.core.stop(Fault(kind, "crash", message, labels, advice, pipe="PIPE_S"))
+        _stop_block(site_of(_getframe(2)), kind, "crash", message, advice)
 
     def low_access(self, address: int) -> NoReturn:
         if running.core.registers.get(ADDRESSED):

@@ -38,6 +38,10 @@ class Crashes(ABC):
         message = f"index {signed(index, 64)} is outside an array of type {quoted_type}"
         self._stop("out-of-bounds", message, "check the index, or make the array larger")
 
+    def failed_assert(self, condition: str, text: str) -> NoReturn:
+        message = f"ascendc_assert({condition}) fails" + (f": {text.strip()}" if text.strip() else "")
+        self._stop("bad-parameter", message, "check the values that the condition uses")
+
     def damaged_stack(self) -> NoReturn:
         """g++ gives the function's last line, and clang the line that calls it."""
         message = f"{self.subject} has written past the end of a local variable of the function that returns here"

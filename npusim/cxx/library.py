@@ -88,7 +88,7 @@ class _Requests(dict[int, Request]):
         del self._names["runtime"]  # Requests mean npusim's, not pyasc's.
         self._names.update(i=words.cast("q"), u=words.cast("Q"), f=words.cast("d"), index=index, frame=sys._getframe)
         self._names.update(
-            string=lambda address: ctypes.string_at(address).decode(),
+            string=lambda address: ctypes.string_at(address).decode(errors="replace"),
             struct=lambda kind, fields, *values: kind(**dict(zip(fields, values, strict=True))),
             not_modelled=_not_modelled,
             element_type=_element_type,
@@ -161,6 +161,8 @@ class Library:
         except BaseException as error:
             if number in requests:
                 site = requests[number].__globals__["__site__"]
+                if is_kernel and isinstance(error, TypeError | AttributeError | ValueError):
+                    server.blame_unset(site)
                 if type(error) in (TypeError, RuntimeError, ValueError) and len(error.args) == 1:
                     error.args = (site.respell(str(error)),)
                 error.__traceback__ = site.traceback(error.__traceback__)

@@ -17,6 +17,7 @@ from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
 from npusim.cxx.build import read_source, users_path
+from npusim.cxx.pointers import RawPointer, pointer_in
 from npusim.cxx.spelling import respell_code, respell_text
 from npusim.errors import InputError
 from npusim.report.findings import Edit, Location
@@ -139,6 +140,8 @@ class CxxSite(Site):
     _IGNORE = re.compile(r"(?://|/\*)\s*npusim:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
     _symbols: Symbols
     _addresses: list[int]
+    # Set if the site is no call but an access through a raw pointer.
+    is_raw_write: bool | None = None
 
     def __init__(self, frame: FrameType, lasti: int | None = None) -> None:
         """`Site(frame)` gives the one that the frame's request was made with, which needs nothing more."""
@@ -183,6 +186,13 @@ class CxxSite(Site):
         start = receiver.start() if receiver else found.start() - 9 * code.endswith("AscendC::", 0, found.start())
         return _Call(start, close + 1, receiver.span(1) if receiver else None, arguments)
 
+    @cached_property
+    def raw_pointer(self) -> RawPointer | None:
+        source, line = self._source, self.frames[0].line
+        if self.is_raw_write is None or line >= len(source.starts):
+            return None
+        return pointer_in(source.code, source.starts[line - 1], source.starts[line], self.is_raw_write)
+
     @property
     def position(self) -> tuple[int | None, ...]:
         if not (call := self._call):
@@ -202,6 +212,8 @@ class CxxSite(Site):
         return []
 
     def _span(self, param: Param | None) -> tuple[int, int] | None:
+        if param and self.is_raw_write is not None:
+            return self.raw_pointer.span if self.raw_pointer else None
         if param is None or (call := self._call) is None:
             return None
         if param.position < 0:
@@ -211,7 +223,7 @@ class CxxSite(Site):
     def name(self, param: Param) -> str:
         span = self._span(param)
         if span is None:
-            return param.name
+            return param.name if self.is_raw_write is None else "the pointer"
         text = " ".join(self._source.code[slice(*span)].split())
         return re.sub(r"^this->|\[[^\[\]]*(?:\[[^\[\]]*\][^\[\]]*)*\]$", "", text)
 

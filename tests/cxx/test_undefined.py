@@ -11,8 +11,8 @@ SOURCE = Path(__file__).with_name("undefined.cpp")
 PROGRAM = """#include "acl/acl.h"
 #include "kernel_operator.h"
 template <bool> __global__ __aicore__ void k(char mistake) {
-    AscendC::LocalTensor<float> unset;
-    if (mistake == 'u') AscendC::Duplicate(unset, 1.0f, 8);
+    constexpr auto unknown = AscendC::HardEvent(99);
+    if (mistake == 'u') AscendC::SetFlag<unknown>(0);
     if (mistake == 't') AscendC::Trap();
 }
 int main(int, char** argv) {
@@ -20,6 +20,7 @@ int main(int, char** argv) {
     k<(2 > 1)><<<mistake != 'z', nullptr,
                  nullptr>>>(mistake);
     flags[mistake == 'i' ? 2 : 0] = 1;
+    puts(aclrtGetSocName());
     return aclrtSynchronizeDevice();
 }
 """
@@ -52,6 +53,18 @@ def launch(mistake=0, n=0, value=0.0, **tiling):
         (8, 11, "out-of-bounds", "writes element 11; the last valid one is 10"),
         (9, 8, "out-of-bounds", "past the end of a local variable"),
         (10, 1 << 20, "out-of-bounds", "the kernel crashes"),
+        (8, 11, "out-of-bounds", "`y` views `y`, an array of 11 float32"),
+        (11, 0, "bad-parameter", "a GlobalTensor that has no memory"),
+        (12, 0, "bad-parameter", "a GlobalTensor that has no memory"),
+        (13, 0, "bad-parameter", "a LocalTensor that has no memory"),
+        (14, 0, "bad-parameter", "a LocalTensor that has no memory"),
+        (15, 0, "bad-parameter", "a LocalTensor that has no memory"),
+        (16, 2, "out-of-bounds", "holds no tensor"),
+        (17, 2, "out-of-bounds", "holds no tensor"),
+        (18, 2, "out-of-bounds", "holds no tensor"),
+        (19, 5, "bad-parameter", "ascendc_assert(n < 4) fails: n is 5"),
+        (20, 5, "bad-parameter", "ascendc_assert(n < 4) fails"),
+        (21, 22, "out-of-bounds", "`y` views `y`, an array of 22 int16"),
     ],
 )
 def test_a_mistake_is_found_at_its_line(mistake, number, kind, text):
@@ -93,7 +106,7 @@ def run(tmp_path_factory):
 
 
 def test_an_exception_in_a_programs_kernel_has_the_kernels_line(run):
-    outcome, _ = run("unset")
+    outcome, _ = run("unknown")
     assert outcome.status == 1
     assert 'p.asc", line 5, in k' in outcome.err
 
@@ -104,6 +117,11 @@ def test_an_exception_in_a_programs_kernel_has_the_kernels_line(run):
 def test_a_mistake_of_the_host_is_a_finding(run, mistake, kind, lines):
     (finding,) = run(mistake)[1]["findings"]
     assert (finding["kind"], finding["line"] in lines) == (kind, True)
+
+
+def test_the_soc_has_the_vendors_name(run, capfd):
+    run("none")
+    assert capfd.readouterr().out == "Ascend910B1\n"
 
 
 def test_a_launch_of_two_lines_is_named_as_one(run):

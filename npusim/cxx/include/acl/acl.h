@@ -37,6 +37,7 @@ inline aclError aclrtResetDevice(int32_t) { return aclrtSynchronizeDevice(); }
 inline aclError aclrtCreateContext(aclrtContext* context, int32_t device) { return npusim::acl_get(context, "b.check_device({}) or 1", device); }
 inline aclError aclrtSetCurrentContext(aclrtContext) { return ACL_SUCCESS; }
 inline aclError aclrtDestroyContext(aclrtContext) { return ACL_SUCCESS; }
+inline const char* aclrtGetSocName() { return npusim::call<const char*>("b.soc_name()"); }
 inline const char* aclGetRecentErrMsg() { return npusim::call<const char*>("b.recent_error()"); }
 
 inline aclError aclrtCreateStream(aclrtStream* stream) { return npusim::acl_get(stream, "b.keep(runtime.Stream())"); }

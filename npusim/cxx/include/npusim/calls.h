@@ -215,6 +215,11 @@ template <class T> auto Printable(T value) {
 }
 template <class... A> void printf(const char* format, A... values) { ::printf(format, Printable(values)...), fflush(stdout); }
 template <class... A> void PRINTF(const char* format, A... values) { AscendC::printf(format, values...); }
+template <class... A> void FailAssert(const char* condition, const char* format = "", A... values) {
+    char text[512];
+    snprintf(text, sizeof text, format, Printable(values)...);
+    npusim::call("b.failed_assert(string({}), string({}))", condition, +text);
+}
 template <class Tensor> void DumpTensor(const Tensor& tensor, uint32_t desc, uint32_t count) { npusim::call("dump_tensor({}, {}, {})", tensor, desc, count); }
 template <class Tensor> void DumpTensor(const Tensor& tensor, uint32_t desc, uint32_t count, const ShapeInfo& info) { npusim::call("dump_tensor({}, {}, {}, {})", tensor, desc, count, info); }
 template <class Tensor> void DumpAccChkPoint(const Tensor& tensor, uint32_t desc, uint32_t offset, uint32_t count) { DumpTensor(tensor[offset], desc, count); }

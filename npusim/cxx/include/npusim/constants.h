@@ -83,4 +83,4 @@ constexpr int32_t g_coreType = AscendC::AIV;
 #define ASSERT(...)
 #define ASCENDC_ASSERT(...)
 #define KERNEL_LOG(...)
-#define ascendc_assert(condition, ...) ((condition) ? void() : AscendC::Trap())
+#define ascendc_assert(condition, ...) ((condition) ? void() : AscendC::FailAssert(#condition, ##__VA_ARGS__))

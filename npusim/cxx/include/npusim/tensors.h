@@ -54,10 +54,13 @@ template <class Tensor, class T> struct Element {
 // A LocalTensor of any element type: a byte offset from a tensor that Python has handed out.
 struct AnyLocal : Shaped {
     NPUSIM_INLINE AnyLocal() = default;
-    uint32_t handle_ = 0, offset_ = 0;
+    // The compiler lets a reference go one past an array's end. What lies there lacks the seal.
+    static constexpr uint32_t SEAL = 0x5EA1C0DE;
+    uint32_t seal_ = SEAL, handle_ = 0, offset_ = 0;
     const char* type_;
     // Runs of GetValue and SetValue are kept in the Python tensor, so each site asks for one of its own.
     NPUSIM_INLINE void Put(const char* closing = "]") const {
+        if (seal_ != SEAL) return npusim_text("b.stray()");
         npusim_word("L[u[#], ", uint64_t(handle_) << 32 | offset_);
         npusim_text(type_), npusim_text(closing);
     }
@@ -139,8 +142,8 @@ public:
     T* GetPhyAddr(uint64_t offset = 0) const { return (T*)(uintptr_t(start_) + npusim::bytes_of<T>(offset_ + offset)); }
     uint64_t GetSize() const { return npusim::call<uint64_t>("{}.get_size()", *this); }
     template <CacheRwMode rwMode = CacheRwMode::RW> void SetL2CacheHint(CacheMode mode) {
-        handle_ = npusim::call<uint32_t>("b.keep(O[{}][0])", handle_);
-        npusim::call("O[{}].set_l2_cache_hint({}, {})", handle_, mode, rwMode);
+        mode_ = mode, rwMode_ = rwMode;
+        if (handle_) Hint();
     }
     NPUSIM_INLINE void Put() const { npusim_word("O[u[#]]", handle_), npusim_word("[i[#]]", offset_); }
 
@@ -148,7 +151,14 @@ private:
     template <class Size> void Point(T* buffer, Size size) {
         start_ = buffer, offset_ = 0;
         handle_ = npusim::call<uint32_t>("b.keep({}.open(frame(), {}))", npusim::Address<T>{buffer}, size);
+        if (mode_ != CacheMode::CACHE_MODE_NORMAL) Hint();
     }
+    void Hint() {
+        handle_ = npusim::call<uint32_t>("b.keep(O[{}][0])", handle_);
+        npusim::call("O[{}].set_l2_cache_hint({}, {})", handle_, mode_, rwMode_);
+    }
+    CacheMode mode_ = CacheMode::CACHE_MODE_NORMAL;
+    CacheRwMode rwMode_ = CacheRwMode::RW;
     T* start_ = nullptr;
     uint64_t offset_ = 0;
     uint32_t handle_ = 0;
@@ -292,9 +302,10 @@ public:
 class ListTensorDesc : public npusim::Object {
 public:
     ListTensorDesc() = default;
+    void Put() const { Made("b.keep(b.tensor_list())").Put(); }
     ListTensorDesc(void* data, uint32_t length = ~0u, uint32_t shapeSize = ~0u) { Init(data, length, shapeSize); }
     void Init(void* data, uint32_t length = ~0u, uint32_t shapeSize = ~0u) {
-        handle_ = npusim::call<uint32_t>("b.keep(b.tensor_list())");
+        handle_ = 0;
         npusim::call("{}.init({}, {}, {})", *this, npusim::Address<uint8_t>{data}, length, shapeSize);
     }
     template <class T> T* GetDataPtr(uint32_t index) const { return npusim::call<T*>("b.address({}.get_data_ptr({}, uint8))", *this, index); }
