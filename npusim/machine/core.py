@@ -6,7 +6,10 @@ from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
+import attrs
+
 from npusim.machine.decoded import Modes
+from npusim.machine.frames import callers_of
 from npusim.machine.log import ACQUIRE, ARG_MASK, DRAIN, IDS_PER_EVENT, PIPES, Op, S, event_name, flag_pipes, flag_text
 from npusim.machine.log import PIPE_NAMES as NAMES
 from npusim.machine.stalls import Stalls
@@ -29,6 +32,12 @@ class Detour(NamedTuple):
     """Stands in for the log where rows need a look first."""
 
     append: Callable[[int], None]
+
+
+def _with_callers(fault: Fault) -> Fault:
+    """For a fault in a function that the kernel calls, say from where."""
+    site = fault.labels[0].site
+    return fault if site.callers() else attrs.evolve(fault, notes=[*fault.notes, *callers_of(site.code)])
 
 
 class Core:
@@ -66,7 +75,7 @@ class Core:
         return self.free_flags.setdefault(event, list(range(event, event + self.chip.event_ids)))
 
     def report(self, key: Hashable, describe: Callable[[], Fault]) -> None:
-        self.launch.findings.add(key, describe, self.block)
+        self.launch.findings.add(key, lambda: _with_callers(describe()), self.block)
 
     def fault(self, fault: Fault) -> None:
         self.report((fault.kind, fault.rule, fault.severity, fault.labels[0].site), lambda: fault)

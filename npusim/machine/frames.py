@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from importlib.util import find_spec
-from types import FrameType, TracebackType
+from traceback import walk_stack
+from types import CodeType, FrameType, TracebackType
 
 
 def _folder(package: str) -> str:
@@ -17,6 +18,7 @@ def _folder(package: str) -> str:
 
 _OURS = _folder("npusim"), _folder("npusim.runtime"), "<attrs"
 _PROGRAMS = _folder("npusim.programs")
+MOST_CALLERS = 4
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "llvmlite", "ml_dtypes"}
 
 
@@ -52,3 +54,13 @@ def innermost_in_kernel(traceback: TracebackType | None) -> TracebackType | None
             found = traceback
         traceback = traceback.tb_next
     return found
+
+
+def callers_of(code: CodeType) -> list[str]:
+    """The user's calls that led to `code`, if it is running. A block's stack ends at its kernel."""
+    frames = [frame for frame, _ in walk_stack(sys._getframe()) if is_users(frame)]
+    callers = frames[1 : 1 + MOST_CALLERS] if frames and frames[0].f_code is code else []
+    return [
+        f"called from {frame.f_code.co_name} at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        for frame in callers
+    ]
