@@ -106,10 +106,11 @@ int npusim_stray_calls;
 // A site is a request's text together with the whole call stack.
 static void ask(const char* format, size_t mark, void** frames, size_t depth) {
     Fiber* fiber = current;
-    uint64_t hash = reinterpret_cast<uintptr_t>(format), count = 0;
+    uint64_t hash = 0, count = 0;
     auto mix = [&](const void* part) {
         hash = (hash ^ hash >> 29 ^ reinterpret_cast<uintptr_t>(part)) * 0x9E3779B97F4A7C15;
     };
+    mix(format);  // As the seed, its difference from another format could cancel that of the first frames.
     for (size_t n = 0; n < depth; n++) mix(frames[n]);
     for (size_t n = mark; n < fiber->pieces.size(); n++) {
         mix(fiber->pieces[n].text);
