@@ -22,7 +22,6 @@ def _is_type(entry: str, variants: set[str]) -> bool:
 
 
 def name_problems(chip: Chip) -> Iterator[str]:
-    import npusim.asc.adv  # noqa: F401  (It declares its routines only when imported.)
     from npusim.chips.user_file import unknown
 
     instructions = {instruction.name for instruction in INSTRUCTIONS.values()}

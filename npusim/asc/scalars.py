@@ -227,9 +227,10 @@ def _float_methods(cls: type[Scalar]) -> dict[str, Any]:
             return None
         if len(constants) > 256:
             constants.clear()
+        value = fit(value)
         if type(other) in (int, float) and other:  # 0.0 and -0.0 would share a key.
-            constants[other] = fit(value)
-        return fit(value)
+            constants[other] = value
+        return value
 
     def binary(function: Callable[[float, float], float], is_reflected: bool) -> Callable[[Scalar, Any], Any]:
         def method(self: Scalar, other: Any) -> Any:

@@ -134,6 +134,11 @@ class Chip:
     # The user's file, for a chip that is not bundled.
     file: Path | None = None
 
+    @property
+    def soc_name(self) -> str:
+        """As the vendor's runtime calls it. A bundled chip is the first of its variants."""
+        return self.name if self.name in self.variants else next(iter(self.variants), self.name)
+
 
 def _bundled_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}

@@ -15,7 +15,6 @@ import numpy as np
 
 from npusim import runtime
 from npusim.asc.binding import Binding
-from npusim.chips import Chip
 from npusim.cxx.addresses import AddressSpace
 from npusim.cxx.block import Block
 from npusim.cxx.build import Options, build, including
@@ -56,7 +55,7 @@ class Host(Crashes):
         self._host_blocks: dict[int, Any] = {}
         self._captures: dict[int, Graph] = {}
         self._error = ctypes.create_string_buffer(b"")
-        self._soc_name = ctypes.create_string_buffer(_soc_name(self.device.chip).encode())
+        self._soc_name = ctypes.create_string_buffer(self.device.chip.soc_name.encode())
         self._last_launch = time.process_time()
 
     def keep(self, value: Any) -> int:
@@ -228,11 +227,6 @@ class Host(Crashes):
 
     def exit(self, status: int) -> NoReturn:
         raise SystemExit(status)
-
-
-def _soc_name(chip: Chip) -> str:
-    """A bundled chip is the first of its variants."""
-    return chip.name if chip.name in chip.variants else next(iter(chip.variants), chip.name)
 
 
 def _is_mapped(address: int, count: int) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npusim.checks.overlap import classify
 from npusim.checks.undefined import BITS, lane_by_lane, load_marks, store_marks
 from npusim.dtypes import Array
 from npusim.isa.decoder import Decoder
@@ -15,14 +14,14 @@ from npusim.isa.enums import CMPMODE
 from npusim.isa.extent import MOST_REPEATS, Extent, Mask, count_extent, mask_extent, repeat_strides
 from npusim.isa.halves import widen
 from npusim.isa.instruction import declare
-from npusim.isa.lanewise import Strides
+from npusim.isa.lanewise import Strides, read_sources
 from npusim.isa.numbers import converter
 from npusim.isa.params import BinaryRepeatParams, UnaryRepeatParams
 from npusim.isa.step import Step
 from npusim.machine.core import running
 from npusim.machine.lanes import BYTE, REPEAT, Lanes, round_up
 from npusim.machine.log import Access
-from npusim.machine.ub import ZEROS, Place
+from npusim.machine.ub import Place
 from npusim.report.source import Param
 
 _COMPARISONS: dict[CMPMODE, Callable[[Array, Any], Array]] = {
@@ -57,8 +56,7 @@ def set_register(bits: Bits) -> None:
 
 
 def _is_defined(decoder: Decoder, lanes: Lanes) -> bool:
-    footprint = lanes.footprint
-    return decoder.cache.ub.undefined.startswith(ZEROS[footprint.lo : footprint.hi], footprint.lo)
+    return decoder.cache.ub.is_defined(lanes.footprint.lo, lanes.footprint.hi)
 
 
 def load_bits(decoder: Decoder, access: Access, lanes: Lanes) -> Bits:
@@ -67,14 +65,9 @@ def load_bits(decoder: Decoder, access: Access, lanes: Lanes) -> Bits:
     return Bits(lanes.load(decoder.data).copy(), load_marks(decoder.cache, decoder.op, access, lanes).ravel())
 
 
-def read_sources(decoder: Decoder, extent: Extent, strides: Strides, *names: str) -> dict[str, Lanes]:
-    return {name: decoder.read(name, extent.lanes(decoder.arguments[name], *strides.get(name, ()))) for name in names}
-
-
 def check_overlap(decoder: Decoder, dst: Lanes, sources: dict[str, Lanes], extent: Extent) -> None:
     for name, lanes in sources.items():
-        if rule := classify(dst, lanes, len(extent.active)):
-            decoder.forbid_overlap(("dst", dst), (name, lanes), rule)
+        decoder.check_overlap(("dst", dst), (name, lanes), len(extent.active))
 
 
 class _Comparison:

@@ -231,6 +231,11 @@ class Decoder:
             operands = [(self.param(name), lanes) for name, lanes in (dst, src)]
             self.faults.append(overlap.overlap_fault(self.op, rule or overlap.Overlap.ANY, *operands))
 
+    def check_overlap(self, dst: tuple[str, Lanes], src: tuple[str, Lanes], per_repeat: int) -> None:
+        """Record it if two operands overlap in a way that the rules for repeats of so many lanes forbid."""
+        if rule := overlap.classify(dst[1], src[1], per_repeat):
+            self.forbid_overlap(dst, src, rule)
+
     def cycles(self, repeats: float, element_size: int, cost: str | None = None) -> int:
         """The time of so many repeats, before bank conflicts."""
         row = self.chip.timing.vector[cost or self.instruction.cost]

@@ -17,7 +17,6 @@ from npusim.isa.halves import widen
 from npusim.machine.lanes import Lanes
 
 TYPES = "float16 float32"
-MOST_STRIDE = 65535
 
 
 class Fold(NamedTuple):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npusim.checks.overlap import classify
 from npusim.checks.undefined import whole_lanes
 from npusim.dtypes import Array, uint8, uint32
 from npusim.isa import moves, numbers
@@ -147,8 +146,7 @@ def _gather(decoder: Decoder, extent: Extent, repeat_stride: int | None = None) 
         return decoder.nothing()
     dst = _write_fixed(decoder, moves.last_wins(extent.lanes(decoder.arguments["dst"], 1, repeat_stride)))
     offsets = _read_offsets(decoder, "src_offset", extent.positions())
-    if rule := classify(dst[1], offsets[1], len(extent.active)):
-        decoder.forbid_overlap(("dst", dst[1]), ("src_offset", offsets[1]), rule)
+    decoder.check_overlap(("dst", dst[1]), ("src_offset", offsets[1]), len(extent.active))
     return _Indirect(decoder, "src", dst, offsets, base, size, decoder.cycles(extent.repeats, size))
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from npusim.checks.overlap import Overlap, classify
 from npusim.checks.undefined import BITS, Flow, Stage, lane_by_lane
 from npusim.dtypes import Array, float16, int16
-from npusim.isa import halves, numbers
+from npusim.isa import halves, moves, numbers
 from npusim.isa.decoder import Decoder
 from npusim.isa.extent import Extent, Mask, count_extent, mask_extent, register_extent, repeat_strides
 from npusim.isa.params import BinaryRepeatParams, UnaryRepeatParams
@@ -57,8 +57,12 @@ def destination(decoder: Decoder, extent: Extent, strides: Strides) -> Lanes:
     lanes = extent.lanes(place, *strides.get("dst", ()))
     if lanes.index is None and len(lanes.shape) == 2 and lanes.strides[0] < lanes.shape[1] * lanes.strides[1]:
         # Repeats overwrite one another, and only an indexed store promises that the last one wins.
-        lanes = Lanes.indexed(lanes.address, lanes.dtype, (lanes.addresses() - lanes.address) // lanes.dtype.itemsize)
+        lanes = moves.picked(lanes)
     return decoder.write("dst", lanes)
+
+
+def read_sources(decoder: Decoder, extent: Extent, strides: Strides, *names: str) -> dict[str, Lanes]:
+    return {name: decoder.read(name, extent.lanes(decoder.arguments[name], *strides.get(name, ()))) for name in names}
 
 
 def _with_float(ufunc: np.ufunc, source: Array, out: Array) -> Callable[[Any], None]:
@@ -108,8 +112,7 @@ def lanewise_step(decoder: Decoder, how: Lanewise, names: Sequence[str], extent:
         return decoder.nothing()
     dst = destination(decoder, extent, strides)
     sources = {"dst": decoder.read("dst", dst)} if how.reads_dst else {}
-    for name in names:
-        sources[name] = decoder.read(name, extent.lanes(decoder.arguments[name], *strides.get(name, ())))
+    sources |= read_sources(decoder, extent, strides, *names)
     # Approximate functions always go through float32, so that a lane's result does not depend on the count.
     is_worth_widening = dst.count >= halves.FEWEST_LANES or not decoder.instruction.is_exact
     if how.rounds_once and dst_type is float16 and is_worth_widening:

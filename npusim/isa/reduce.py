@@ -18,7 +18,6 @@ from npusim.isa.folds import (
     EXTREME_REGISTER,
     MAX,
     MIN,
-    MOST_STRIDE,
     SUM,
     TYPES,
     Fold,
@@ -29,6 +28,7 @@ from npusim.isa.folds import (
 )
 from npusim.isa.instruction import INSTRUCTIONS, declare
 from npusim.isa.lanewise import check_types
+from npusim.isa.moves import MOST_STRIDE
 from npusim.isa.step import Step
 from npusim.machine.core import running
 from npusim.machine.lanes import BLOCK, Lanes

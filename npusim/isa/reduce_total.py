@@ -17,7 +17,6 @@ from npusim.isa.folds import (
     EXTREME_REGISTER,
     MAX,
     MIN,
-    MOST_STRIDE,
     SUM,
     SUM_REGISTER,
     TYPES,
@@ -29,6 +28,7 @@ from npusim.isa.folds import (
 )
 from npusim.isa.halves import widen
 from npusim.isa.instruction import declare
+from npusim.isa.moves import MOST_STRIDE
 from npusim.isa.step import Step
 from npusim.machine.core import running
 from npusim.machine.lanes import BLOCK, Lanes, round_up

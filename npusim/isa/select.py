@@ -16,14 +16,13 @@ from npusim.isa.compare import (
     check_overlap,
     get_register,
     load_bits,
-    read_sources,
     set_register,
 )
 from npusim.isa.decoder import Decoder
 from npusim.isa.enums import SelMode
 from npusim.isa.extent import Extent, Mask, count_extent, mask_extent, repeat_strides
 from npusim.isa.instruction import declare
-from npusim.isa.lanewise import Strides, destination
+from npusim.isa.lanewise import Strides, destination, read_sources
 from npusim.isa.numbers import converter
 from npusim.isa.params import BinaryRepeatParams
 from npusim.isa.reserved import claim_reserved_ub

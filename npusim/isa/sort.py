@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npusim.checks.overlap import Overlap, classify
+from npusim.checks.overlap import Overlap
 from npusim.checks.undefined import Stage, whole_lanes
 from npusim.chips import Chip
 from npusim.dtypes import Array, DataType, uint32
@@ -121,8 +121,7 @@ def _sort_proposals(decoder: Decoder, name: str, runs: int, length: int, cycles:
     data = decoder.data
     target = decoder.write("dst", _runs(decoder.arguments["dst"], runs, length, PROPOSAL_FIELDS))
     source = decoder.read(name, _runs(decoder.arguments[name], runs, length, PROPOSAL_FIELDS))
-    if rule := classify(target, source, PROPOSALS_PER_REPEAT * PROPOSAL_FIELDS):
-        decoder.forbid_overlap(("dst", target), (name, source), rule)
+    decoder.check_overlap(("dst", target), (name, source), PROPOSALS_PER_REPEAT * PROPOSAL_FIELDS)
     scores, out = source.load(data)[..., SCORE], target.as_bits().load(data)
     proposals = source.as_bits().load(data).reshape(-1, PROPOSAL_FIELDS)
     preparations = [moves.mover(data, stage.writes[0], stage.reads[0][1]) for stage in first]
@@ -306,8 +305,7 @@ def _move_field(decoder: Decoder, proposals: str) -> Step:
         return moves.grid(start, (count,), (stride,))
 
     target, source = decoder.write("dst", lanes("dst")), decoder.read("src", lanes("src"))
-    if rule := classify(target, source, PROPOSALS_PER_REPEAT):
-        decoder.forbid_overlap(("dst", target), ("src", source), rule)
+    decoder.check_overlap(("dst", target), ("src", source), PROPOSALS_PER_REPEAT)
     return moves.move_step(decoder, target, source, decoder.cycles(repeats, source.dtype.itemsize))
 
 

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npusim.checks.overlap import classify
 from npusim.dtypes import Array, DataType
 from npusim.isa import moves, numbers
 from npusim.isa.decoder import Decoder, chips_with
 from npusim.isa.extent import MOST_REPEATS, Extent, Mask, count_extent, mask_extent
 from npusim.isa.instruction import declare
-from npusim.isa.lanewise import destination
+from npusim.isa.lanewise import destination, read_sources
 from npusim.isa.moves import BLOCKS_PER_REPEAT, MOST_STRIDE
 from npusim.isa.step import Step
 from npusim.machine.decoded import FULL_MASK
@@ -44,9 +43,8 @@ def _copy(decoder: Decoder, extent: Extent, strides: dict[str, tuple[int, int]])
     if extent.is_empty:
         return decoder.nothing()
     target = destination(decoder, extent, strides)
-    source = decoder.read("src", extent.lanes(decoder.arguments["src"], *strides.get("src", ())))
-    if rule := classify(target, source, len(extent.active)):
-        decoder.forbid_overlap(("dst", target), ("src", source), rule)
+    source = read_sources(decoder, extent, strides, "src")["src"]
+    decoder.check_overlap(("dst", target), ("src", source), len(extent.active))
     repeats = extent.repeats * -(-extent.width * size // REPEAT)
     return moves.move_step(decoder, target, source, decoder.cycles(repeats, size))
 

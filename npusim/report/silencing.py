@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
@@ -12,9 +11,7 @@ from npusim.report.source import Site
 
 def unknown_kinds(sites: Iterable[Site]) -> Iterator[str]:
     """A note for each word in an `npusim: ignore[...]` on these sites' lines that is no kind of finding."""
-    lines = (site.text(line) for site in sites for line in range(site.line, (site.position[1] or site.line) + 1))
-    lists = re.findall(r"npusim:\s*ignore\s*\[([^\]\n]*)\]", "\n".join(lines).lower())
-    for word in sorted({*" ".join(lists).replace(",", " ").split()} - {*get_args(Kind)}):
+    for word in sorted({word for site in sites for word in site.ignored_kinds()} - {*get_args(Kind)}):
         from difflib import get_close_matches
 
         close = get_close_matches(word, get_args(Kind), 1)

@@ -176,13 +176,14 @@ class Site:
         after = old[-1][_characters(old[-1], node.end_col_offset) :]
         return Edit(self.file, node.lineno, old, [before + expression + after])
 
+    def ignored_kinds(self) -> set[str]:
+        """The words in the comments `# npusim: ignore[kind, ...]` on the lines of this call."""
+        lines = range(self.line, (self.position[1] or self.line) + 1)
+        comments = filter(None, (self._IGNORE.search(self.text(line)) for line in lines))
+        return {word for found in comments for word in found[1].lower().replace(",", " ").split()}
+
     def ignores(self, kind: str) -> bool:
-        """Whether a line of this call has the comment `# npusim: ignore[kind]`."""
-        for line in range(self.line, (self.position[1] or self.line) + 1):
-            found = self._IGNORE.search(self.text(line))
-            if found and kind in found[1].lower().replace(",", " ").split():
-                return True
-        return False
+        return kind in self.ignored_kinds()
 
 
 def _characters(text: str, utf8_offset: int) -> int:

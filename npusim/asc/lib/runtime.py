@@ -44,8 +44,7 @@ def use_npu(custom_lib_prefix: str | None = None) -> None:
 
 
 def current_platform() -> str:
-    chip = device.current_device().chip
-    return chip.name if chip.name in chip.variants else next(iter(chip.variants), chip.name)
+    return device.current_device().chip.soc_name
 
 
 def get_soc_version() -> Any:
