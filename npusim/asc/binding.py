@@ -28,6 +28,7 @@ from typing import Any
 import numpy as np
 
 from npusim.asc.arguments import HostMemory, element_type, host_array
+from npusim.asc.chip_names import check_names
 from npusim.asc.tensors import GlobalAddress
 from npusim.device import Device, current_device, entered_device
 from npusim.errors import InputError
@@ -71,6 +72,7 @@ class Binding:
         elif stream and lasting:
             raise TypeError(f"a kernel is launched on a Stream of npusim.runtime, not on a {type(stream).__name__}")
         self.device = entered_device() or next((handle.device for handle in handles.values()), current_device())
+        check_names(self.device.chip)
         for what, handle in handles.items():
             check_device(self.device, handle, what)
         self._queue = stream.queue if isinstance(stream, StreamHandle) else self.device.dispatcher.default

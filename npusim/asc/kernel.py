@@ -11,7 +11,6 @@ from operator import index
 from types import FunctionType, GenericAlias, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from npusim.asc.chip_names import check_names
 from npusim.asc.insert_sync import OrderedCore, uses_automatic_tensors
 from npusim.asc.options import OPTIONS, check_options, needs_cube
 from npusim.asc.parameters import move_to_device, private_copy
@@ -112,8 +111,6 @@ class Kernel:
         bound.apply_defaults()
         binding = move_to_device(self.name, bound.arguments, self._constants, stream or options.get("stream"))
         args, kwargs, device, site = bound.args, bound.kwargs, binding.device, host_site(sys._getframe(1))
-        if device.chip.file:
-            check_names(device.chip)
         for inspector in device.inspectors:
             inspector(self, {name: value for name, value in bound.arguments.items() if name in given})
         insert_sync = options.get("insert_sync")

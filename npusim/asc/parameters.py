@@ -33,7 +33,7 @@ def _as_array(value: Any) -> Array | ArrayHandle | None:
     return value if isinstance(value, ArrayHandle) else host_array(value)
 
 
-def _list_members(name: str, value: Any) -> dict[str, Array | ArrayHandle]:
+def list_members(name: str, value: Any) -> dict[str, Array | ArrayHandle]:
     """The arrays of an argument that is a list of them; nothing for any other."""
     items = value if isinstance(value, list | tuple) else ()
     members = {f"{name}[{n}]": array for n, item in enumerate(items) if (array := _as_array(item)) is not None}
@@ -49,7 +49,7 @@ def move_to_device(kernel: str, arguments: dict[str, Any], constants: Collection
             arrays[name] = array
         elif name in constants:
             continue
-        elif members := _list_members(name, value):
+        elif members := list_members(name, value):
             words = np.array(table_words([array.shape for array in members.values()], [0] * len(members)), np.uint64)
             tables[name] = words, list(members)
             arrays |= {name: words, **members}

@@ -16,6 +16,7 @@ import numpy as np
 
 from npusim.asc.arguments import host_array
 from npusim.asc.binding import ArrayHandle, Binding
+from npusim.asc.parameters import list_members
 from npusim.asc.tensor_lists import table_words
 from npusim.chips import Chip
 from npusim.cxx import tiling
@@ -61,7 +62,7 @@ class _LoadedBlock(Block):
 
     def __init__(self, space: AddressSpace, allocations: Mapping[Hashable, Allocation], launch: _Arguments) -> None:
         super().__init__(space, allocations)
-        self._launch, self._filled = launch, set[str]()
+        self._launch, self._filled = launch, set[tuple[int, str]]()
 
     def check_count(self, count: int) -> None:
         if count != len(self._launch.values):
@@ -82,14 +83,14 @@ class _LoadedBlock(Block):
         return super().read_tiling(address, target, size) if position is None else position
 
     def field_length(self, position: int, path: str, room: int) -> int:
-        self._filled.add(path)
+        self._filled.add((position, path))
         count = np.size(self._launch.fields[position].get(path, ()))
         if count > room:
             raise InputError(f"`{path}` has {room} elements in C++, but the dict gives {count}")
         return count
 
     def field(self, position: int, path: str, element: int, dtype: DataType) -> Any:
-        self._filled.add(path)
+        self._filled.add((position, path))
         value = self._launch.fields[position].get(path, 0)
         return _checked(path, value if element < 0 else np.ravel(value)[element], dtype)
 
@@ -97,7 +98,7 @@ class _LoadedBlock(Block):
         raise TypeError(f"`{path}` is a struct in C++, or an array of them: give a dict for each")
 
     def check_filled(self, position: int) -> None:
-        if unknown := self._launch.fields[position].keys() - self._filled:
+        if unknown := [path for path in self._launch.fields[position] if (position, path) not in self._filled]:
             raise InputError(
                 f"the struct that is read from `{self._launch.names[position]}` has no field `{min(unknown)}`"
             )
@@ -120,12 +121,14 @@ class _Arguments:
         for name, value in zip(self.names, values, strict=True):
             if isinstance(value, Mapping | bytes):
                 self.arrays[name] = np.frombuffer(value if isinstance(value, bytes) else b"", np.uint8)
-            elif isinstance(value, list | tuple) and value and all(host_array(each) is not None for each in value):
-                members = lists[name] = {f"{name}[{n}]": host_array(each) for n, each in enumerate(value)}
-                words = table_words([each.shape for each in value], [0] * len(value))
+            elif members := list_members(name, value):
+                lists[name] = members
+                words = table_words([each.shape for each in members.values()], [0] * len(members))
                 self.arrays |= {name: np.array(words, np.uint64), **members}
             elif isinstance(value, ArrayHandle) or (value := host_array(value)) is not None:
                 self.arrays[name] = value
+        # The host need not wait for what was made for this launch.
+        self.made = [*lists, *(self.names[at] for at in self.fields)]
         self.space = AddressSpace(room_for(0) + sum(room_for(array.nbytes) for array in self.arrays.values()))
         for name, array in self.arrays.items():
             self.space.add(name, array.nbytes, getattr(array, "address", 0) % KEPT_ALIGNMENT)
@@ -167,7 +170,7 @@ class Kernel:
     def _launch(self, blocks: int, stream: Any, /, *values: Any, tiling_key: int | None = None) -> None:
         __tracebackhide__ = True
         arguments = _Arguments(self._names, values, self._tiling_key if tiling_key is None else tiling_key)
-        binding, site = Binding(arguments.arrays, stream), host_site(sys._getframe())
+        binding, site = Binding(arguments.arrays, stream, unseen=arguments.made), host_site(sys._getframe())
         library = self.build(binding.device.chip, sorted({path for each in arguments.fields.values() for path in each}))
         allocations: dict[Hashable, Allocation] = {name: each.allocation for name, each in binding.pointers.items()}
         entry = library.address("npusim_entry")
